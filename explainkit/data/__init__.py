@@ -1,0 +1,1 @@
+"""Graphs in: named data sets, file readers, splits and packed batches."""

@@ -1,0 +1,107 @@
+"""A sparse matrix whose product with a dense one is fast both forwards and backwards.
+
+Embedding lookups, message passing and pooling are all such products. `embedding_bag` computes them
+without an [entries, width] intermediate or atomic additions, on CPU and CUDA alike; the backward
+pass is the same kernel on the transposed pattern.
+"""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+from torch.nn.functional import embedding_bag
+
+
+class _Compressed(NamedTuple):
+    order: Tensor | None
+    indices: Tensor
+    ptr: Tensor
+
+    def multiply(self, dense: Tensor, values: Tensor | None) -> Tensor:
+        if values is not None:
+            values = values.detach().to(dense.dtype)
+            values = values if self.order is None else values.index_select(0, self.order)
+        if len(self.indices) == 0:
+            return dense.new_zeros(len(self.ptr) - 1, dense.shape[1])
+        return embedding_bag(
+            self.indices,
+            dense.detach().contiguous(),
+            self.ptr,
+            mode="sum",
+            per_sample_weights=values,
+            include_last_offset=True,
+        )
+
+
+def _compress(major: Tensor, minor: Tensor, count: int, is_sorted: bool) -> _Compressed:
+    order = None
+    if not is_sorted:
+        major, order = major.sort(stable=True)
+        minor = minor.index_select(0, order)
+    ptr = torch.searchsorted(major.contiguous(), torch.arange(count + 1, device=major.device))
+    return _Compressed(order, minor.contiguous(), ptr)
+
+
+class Sparse:
+    """The pattern of a matrix of the given shape, with K entries at (`rows`, `columns`)."""
+
+    def __init__(
+        self,
+        rows: Tensor,
+        columns: Tensor,
+        shape: tuple[int, int],
+        *,
+        rows_sorted: bool = False,
+        columns_sorted: bool = False,
+    ) -> None:
+        self.rows, self.columns, self.shape = rows, columns, shape
+        self._rows_sorted, self._columns_sorted = rows_sorted, columns_sorted
+
+    @classmethod
+    def from_lookups(cls, index: Tensor, table_size: int) -> Sparse:
+        """The matrix whose row i adds up the table rows that `index[i]` [R, C] names."""
+        count, per_row = index.shape
+        rows = torch.arange(count, device=index.device).repeat_interleave(per_row)
+        return cls(rows, index.flatten(), (count, table_size), rows_sorted=True)
+
+    @cached_property
+    def by_row(self) -> _Compressed:
+        return _compress(self.rows, self.columns, self.shape[0], self._rows_sorted)
+
+    @cached_property
+    def by_column(self) -> _Compressed:
+        return _compress(self.columns, self.rows, self.shape[1], self._columns_sorted)
+
+    @property
+    def row_counts(self) -> Tensor:
+        return self.by_row.ptr.diff()
+
+    def multiply(self, dense: Tensor, values: Tensor | None = None) -> Tensor:
+        """[C, d] -> [R, d]. `values` [K] are the entries, 1 by default; both get gradients."""
+        product: Tensor = _Product.apply(dense, values, self)
+        return product
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, dense: Tensor, values: Tensor | None, matrix: Sparse) -> Tensor:
+        ctx.matrix = matrix
+        ctx.save_for_backward(dense if ctx.needs_input_grad[1] else None, values)
+        return matrix.by_row.multiply(dense, values)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, Tensor | None, None]:
+        dense, values = ctx.saved_tensors
+        matrix: Sparse = ctx.matrix
+        grad_dense = grad_values = None
+        if ctx.needs_input_grad[0]:
+            grad_dense = matrix.by_column.multiply(grad, values)
+        if ctx.needs_input_grad[1]:
+            products = grad.index_select(0, matrix.rows).mul_(dense.index_select(0, matrix.columns))
+            grad_values = products.sum(1)
+        return grad_dense, grad_values, None

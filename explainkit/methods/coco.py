@@ -1,0 +1,108 @@
+"""CoCo: Combine and Compare, graph rationale learning with conditional non-rationale sampling."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from explainkit.data.graphs import Graphs
+from explainkit.errors import ExplainkitError
+from explainkit.methods.base import Losses, Output, weighted
+from explainkit.methods.config import setting
+from explainkit.methods.node_mask import NodeMask, NodeMaskConfig
+from explainkit.methods.presets import Setting
+
+
+@dataclass(frozen=True)
+class CoCoConfig(NodeMaskConfig):
+    mixture_weight: float = setting(0.3, "alpha")
+    order_weight: float = setting(1.0, "beta")
+    mixture_samples: int = setting(8, "non-rationales mixed with each rationale, K_d", 1)
+    mixture_sampling: str = setting("diverse", "their weights", choices=("diverse", "random"))
+    order_sampling: str = setting("hard", "the compared ones", choices=("hard", "random"))
+    window_low: float = setting(10.0, "first lower percentile of hardness, p_l", 0, 100)
+    window_high: float = setting(90.0, "upper percentile of hardness, p_u", 0, 100)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.window_low > self.window_high:
+            raise ExplainkitError("The setting window_low exceeds window_high. Lower it.")
+
+
+class CoCo(NodeMask):
+    """L = L_R + alpha L_M + beta L_P (Eq. 13)."""
+
+    Config = CoCoConfig
+
+    @classmethod
+    def preset(cls, setting: Setting) -> dict[str, Any]:
+        values = super().preset(setting) | {"mixture_samples": setting.pick(8, 8, 16)}
+        if setting.tuned:
+            return values
+        return values | {
+            "layers": 5,
+            "separator_layers": 5,
+            "width": setting.pick(64, 32, 128),
+            "pooling": "sum",
+            "batch_size": 256,
+            "epochs": setting.pick(30, 30, 400),
+            "patience": setting.pick(10, 10, 40),
+            "learning_rate": setting.pick(5e-3, 1e-2, 1e-3),
+        }
+
+    def losses(self, graphs: Graphs, h: Tensor, out: Output) -> Losses:
+        rationale, rest, y = out.rationale, self.rest(graphs, h, out), graphs.y
+        assert rationale is not None
+        return super().losses(graphs, h, out) | weighted(
+            mixture=(self.config.mixture_weight, lambda: self.mixture_loss(rationale, rest, y)),
+            partial_order=(self.config.order_weight, lambda: self.order_loss(out, rest, y)),
+        )
+
+    def sample_partners(self, rest: Tensor) -> Tensor:
+        """[G, K] distinct graphs of the batch, for each graph."""
+        draws = torch.rand(len(rest), len(rest), device=rest.device)
+        return draws.topk(min(self.config.mixture_samples, len(rest)), 1).indices
+
+    def mixture_loss(self, rationale: Tensor, rest: Tensor, y: Tensor) -> Tensor:
+        """Eq. 10: the loss of r_i + e_j, weighted by the diversity 1 - softmax_j cos(e_i, e_j)."""
+        partners = self.sample_partners(rest)
+        count = partners.shape[1]
+        weights = rest.new_ones(partners.shape)
+        if self.config.mixture_sampling == "diverse" and count > 1:
+            diversity = 1 - _cosines(rest, rest).gather(1, partners).softmax(1)
+            weights = count * diversity / diversity.sum(1, keepdim=True)
+        others = rest.index_select(0, partners.flatten()).unflatten(0, partners.shape)
+        losses = self.task.entry_losses(self.predictor(rationale[:, None] + others), y[:, None])
+        return self.task.labelled_mean(losses * weights[:, :, None], y[:, None])
+
+    def hard_window(self, rationale: Tensor, rest: Tensor) -> Tensor:
+        """Eq. 12: [G, K] the non-rationales whose hardness cos(r_i, e_j) is in the window."""
+        config, count = self.config, len(rest)
+        span = config.window_high - config.window_low
+        low = config.window_low + span * self.epoch / config.epochs
+        end = max(math.floor(count * config.window_high / 100), 1)
+        start = min(math.floor(count * low / 100), end - 1)
+        # Eq. 11's softmax keeps the order of the cosines, and only their order matters here.
+        return _cosines(rationale, rest).argsort(dim=1, stable=True)[:, start:end]
+
+    def order_loss(self, out: Output, rest: Tensor, y: Tensor) -> Tensor:
+        """Eq. 8: -log sigmoid(score(r_i) - score(e_j)), both scored for graph i's label."""
+        assert out.rationale is not None
+        if self.config.order_sampling == "hard":
+            window = self.hard_window(out.rationale, rest)
+            pick = torch.randint(window.shape[1], (len(rest), 1), device=rest.device)
+            rivals = window.gather(1, pick)[:, 0]
+        else:
+            rivals = torch.randint(len(rest), (len(rest),), device=rest.device)
+        # One batch for both sides: normalised apart, their difference would be erased.
+        own, others = self.predictor(torch.stack([out.rationale, rest]))
+        others = others.index_select(0, rivals)
+        margin = self.task.label_score(own, y) - self.task.label_score(others, y)
+        return self.task.labelled_mean(-F.logsigmoid(margin), y)
+
+
+def _cosines(first: Tensor, second: Tensor) -> Tensor:
+    return F.normalize(first.detach(), dim=1) @ F.normalize(second.detach(), dim=1).T

@@ -1,0 +1,21 @@
+"""The plain classifier: an encoder, a readout and a head. It has no rationale of its own."""
+
+from torch import Tensor
+
+from explainkit.data.features import Features
+from explainkit.data.graphs import Graphs
+from explainkit.data.task import Task
+from explainkit.methods.base import Method, Output
+from explainkit.methods.config import Config
+
+
+class Plain(Method):
+    has_rationale = False
+
+    def __init__(self, config: Config, features: Features, task: Task) -> None:
+        super().__init__(config, features, task)
+        self.encoder = self.make_gnn()
+        self.predictor = self.make_predictor()
+
+    def forward(self, graphs: Graphs, h: Tensor, edge_weight: Tensor | None = None) -> Output:
+        return Output(self.predictor(self.pool(self.encoder(h, graphs, edge_weight), graphs)))

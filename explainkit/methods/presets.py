@@ -1,0 +1,70 @@
+"""The values that the two presets give to the settings that all methods share."""
+
+from dataclasses import dataclass
+from typing import Any
+
+PRESETS = ("tuned", "paper")
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What a preset may depend on.
+
+    Attributes:
+        preset: "tuned" or "paper".
+        domain: "graphs", "molecules" or "images".
+        dataset: the name of a benchmark, or "" for the user's own data.
+        train_graphs: the size of the training split.
+    """
+
+    preset: str
+    domain: str
+    dataset: str
+    train_graphs: int
+
+    @property
+    def tuned(self) -> bool:
+        return self.preset == "tuned"
+
+    def pick(self, graphs: Any, images: Any, molecules: Any) -> Any:
+        """The value for this kind of data."""
+        return {"graphs": graphs, "images": images, "molecules": molecules}[self.domain]
+
+
+def shared_values(setting: Setting) -> dict[str, Any]:
+    return _tuned(setting) if setting.tuned else _c2r_protocol(setting)
+
+
+def _c2r_protocol(setting: Setting) -> dict[str, Any]:
+    """Section 5.3 of the C2R paper, with the depths and batch sizes of its authors' code."""
+    molecule_layers = {"molbbbp": 2, "moltoxcast": 2, "molsider": 5}.get(setting.dataset, 4)
+    return {
+        "layers": setting.pick(2, 2, molecule_layers),
+        "width": setting.pick(32, 64, 128),
+        "batch_size": setting.pick(32, 256, 256),
+        "epochs": setting.pick(20, 30, 150),
+        "patience": setting.pick(0, 0, 40),
+        "learning_rate": setting.pick(1e-2, 1e-2, 1e-3),
+        "dropout": setting.pick(0.0, 0.0, 0.5),
+    }
+
+
+def _tuned(setting: Setting) -> dict[str, Any]:
+    return {
+        "layers": 3,
+        "width": setting.pick(32, 64, 64),
+        "norm": "layer",
+        "aggregation": "saturating",
+        "pooling": "norm",
+        "two_way": True,
+        "structural_features": setting.domain == "graphs",
+        "standardise": True,
+        "chirality": False,
+        "epochs": 20,
+        "batch_size": 64,
+        "learning_rate": 5e-3,
+        "schedule": "cosine",
+        "clip_norm": 1.0,
+        "tolerance": 0.005,
+        "balance_classes": True,
+    }

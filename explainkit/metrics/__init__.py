@@ -1,0 +1,1 @@
+"""Prediction quality, agreement with the truth, and faithfulness."""

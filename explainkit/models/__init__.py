@@ -1,0 +1,1 @@
+"""Trained and wrapped models behind one interface."""

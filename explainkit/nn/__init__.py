@@ -1,0 +1,1 @@
+"""Backbones, embeddings, pooling and heads."""

@@ -1,0 +1,104 @@
+"""From a graph's raw features to node embeddings."""
+
+from itertools import accumulate
+
+import torch
+from torch import Tensor, nn
+
+from explainkit.data.features import OGB_CHIRALITY_COLUMN, Features
+from explainkit.data.graphs import Graphs
+from explainkit.data.sparse import Sparse
+from explainkit.data.structure import WALK_LENGTHS
+
+
+def category_table(categories: tuple[int, ...], width: int, copies: int = 1) -> nn.Parameter:
+    """[sum of categories, copies * width]: the embedding tables of all columns, stacked."""
+    blocks = [
+        torch.cat([nn.init.xavier_uniform_(torch.empty(count, width)) for _ in range(copies)], 1)
+        for count in categories
+    ]
+    return nn.Parameter(torch.cat(blocks))
+
+
+def table_starts(categories: tuple[int, ...]) -> Tensor:
+    """[columns] the first row of each column in `category_table`."""
+    return torch.tensor([0, *accumulate(categories)][:-1], dtype=torch.long)
+
+
+class NodeEmbedding(nn.Module):
+    """[N, copies * width]: an independent embedding for each of a method's networks, side by side.
+
+    Categories are looked up and added; real values and structural features are mapped linearly.
+    """
+
+    starts: Tensor
+    columns: Tensor
+    mean: Tensor
+    scale: Tensor
+    frequencies: Tensor
+
+    def __init__(
+        self,
+        features: Features,
+        width: int,
+        copies: int,
+        *,
+        structure: bool,
+        chirality: bool,
+        standardise: bool,
+    ) -> None:
+        super().__init__()
+        categories = features.node_categories
+        ignored = OGB_CHIRALITY_COLUMN if features.scheme == "ogb" and not chirality else None
+        columns = [column for column in range(len(categories)) if column != ignored]
+        values = (0 if categories else features.node_columns) + structure * len(WALK_LENGTHS)
+        self.structure, self.standardise = structure, standardise
+        self.table = category_table(categories, width, copies) if categories else None
+        self.linear = nn.Linear(values, width * copies) if values else None
+        if self.linear is not None and standardise:
+            # Start from nearly equal nodes, so that noisy features do not drown the structure.
+            nn.init.normal_(self.linear.weight, std=0.1 / values**0.5)
+            nn.init.normal_(self.linear.bias, std=0.1 if categories else 0.5)
+        self.register_buffer("columns", torch.tensor(columns, dtype=torch.long), persistent=False)
+        self.register_buffer("starts", table_starts(categories)[columns], persistent=False)
+        self.register_buffer("mean", torch.zeros(values))
+        self.register_buffer("scale", torch.ones(values))
+        self.register_buffer("frequencies", torch.zeros(sum(categories)))
+
+    def fit(self, graphs: Graphs) -> None:
+        """Measure the training nodes, for standardising and for `average`."""
+        if self.table is not None:
+            counts = torch.bincount(self._rows(graphs).flatten(), minlength=len(self.table))
+            self.frequencies.copy_(counts / graphs.num_nodes)
+        if self.linear is not None:
+            deviation, mean = torch.std_mean(self._values(graphs), 0, correction=0)
+            self.mean.copy_(mean)
+            self.scale.copy_(torch.where(deviation > 1e-6, deviation, 1.0))
+
+    def forward(self, graphs: Graphs) -> Tensor:
+        parts = []
+        if self.table is not None:
+            lookups = Sparse.from_lookups(self._rows(graphs), len(self.table))
+            parts.append(lookups.multiply(self.table))
+        if self.linear is not None:
+            parts.append(self._project(self._values(graphs)))
+        return sum(parts[1:], parts[0])
+
+    def average(self) -> Tensor:
+        """[copies * width] the mean embedding of the training nodes."""
+        parts = [] if self.table is None else [self.frequencies @ self.table]
+        parts += [] if self.linear is None else [self._project(self.mean)]
+        return sum(parts[1:], parts[0])
+
+    def _project(self, values: Tensor) -> Tensor:
+        assert self.linear is not None
+        out: Tensor = self.linear((values - self.mean) / self.scale if self.standardise else values)
+        return out
+
+    def _rows(self, graphs: Graphs) -> Tensor:
+        return graphs.x.index_select(1, self.columns) + self.starts
+
+    def _values(self, graphs: Graphs) -> Tensor:
+        parts = [graphs.x] if self.table is None else []
+        parts += [graphs.node_data["structure"]] if self.structure else []
+        return torch.cat([part.to(self.mean.dtype) for part in parts], 1)

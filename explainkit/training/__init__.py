@@ -1,0 +1,1 @@
+"""The training loop, a run around it, and checkpoints."""

@@ -1,0 +1,170 @@
+"""The one training loop. It knows a method only through the hooks of `Method`."""
+
+import math
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from explainkit.data.graphs import Graphs
+from explainkit.methods.base import Losses, Method
+from explainkit.metrics.prediction import main_metric, with_thresholds
+from explainkit.progress import Advance, progress
+from explainkit.runtime import derive_seed, seeded
+
+_VALIDATION_NODES = 8192
+
+
+class Diverged(Exception):
+    """The loss or the weights stopped being finite."""
+
+
+@dataclass
+class TrainingState:
+    """Everything needed to go on. Randomness is not in it: each epoch is seeded by its number."""
+
+    history: list[dict[str, Any]] = field(default_factory=list)
+    best_epoch: int = -1
+    best_weights: dict[str, Tensor] = field(default_factory=dict)
+    thresholds: tuple[float, ...] = ()
+    finished: bool = False
+    weights: dict[str, Tensor] | None = None
+    optimiser: dict[str, Any] | None = None
+
+
+def fit(
+    method: Method,
+    train: Graphs,
+    valid: Graphs,
+    seed: int,
+    state: TrainingState,
+    after_epoch: Callable[[TrainingState], None] = lambda state: None,
+) -> None:
+    """Train from `state` on prepared graphs, updating it after every epoch."""
+    config = method.config
+    optimiser = make_optimiser(method)
+    if state.weights is not None and state.optimiser is not None:
+        method.load_state_dict(state.weights)
+        optimiser.load_state_dict(state.optimiser)
+    else:
+        with seeded(derive_seed(seed, "start"), train.device):
+            method.train().start_training(train)
+
+    with progress("Training", config.epochs, len(state.history)) as advance:
+        while not state.finished:
+            epoch, started = len(state.history), time.perf_counter()
+            with seeded(derive_seed(seed, epoch), train.device):
+                terms = train_epoch(method, optimiser, train, epoch, advance)
+            figures, logits = _validate(method, valid)
+            loss = sum(terms.values())
+            if not (math.isfinite(loss) and logits.isfinite().all()):
+                raise Diverged(f"the loss became NaN or infinite in epoch {epoch + 1}")
+            seconds = time.perf_counter() - started
+            state.history.append(
+                {"epoch": epoch + 1, "loss": loss, "terms": terms, "seconds": seconds} | figures
+            )
+            state.weights = {k: v.to("cpu", copy=True) for k, v in method.state_dict().items()}
+            state.optimiser = optimiser.state_dict()
+            keep, state.finished = _judge(method, state.history)
+            if keep:
+                state.best_epoch, state.best_weights = epoch, state.weights
+                if config.balance_classes:
+                    state.thresholds = with_thresholds(method.task, logits, valid.y).thresholds
+            after_epoch(state)
+            advance(0, _status(method, state.history[-1]))
+
+
+def make_optimiser(method: Method) -> torch.optim.Optimizer:
+    config = method.config
+    return torch.optim.Adam(
+        method.parameters(), config.learning_rate, weight_decay=config.weight_decay, fused=True
+    )
+
+
+def train_epoch(
+    method: Method,
+    optimiser: torch.optim.Optimizer,
+    graphs: Graphs,
+    epoch: int,
+    advance: Advance = lambda amount=1, status=None: None,
+) -> dict[str, float]:
+    """One shuffled pass. Returns each loss term's mean."""
+    config = method.config
+    method.train().start_epoch(epoch)
+    shuffled = graphs.take(torch.randperm(len(graphs), device="cpu"))
+    totals: dict[str, list[Tensor]] = defaultdict(list)
+    seen = 0
+    for batch in shuffled.batches(config.batch_size):
+        seen += len(batch)
+        for group in optimiser.param_groups:
+            group["lr"] = _step_size(config, (epoch + seen / len(graphs)) / config.epochs)
+        for name, term in train_step(method, optimiser, batch).items():
+            totals[name].append(term.detach())
+        advance(len(batch) / len(graphs))
+    method.end_epoch()
+    return {name: float(torch.stack(terms).mean()) for name, terms in totals.items()}
+
+
+def train_step(method: Method, optimiser: torch.optim.Optimizer, batch: Graphs) -> Losses:
+    h = method.embed(batch)
+    terms = method.losses(batch, h, method(batch, h))
+    optimiser.zero_grad()
+    torch.stack(list(terms.values())).sum().backward()
+    if limit := method.config.clip_norm:
+        torch.nn.utils.clip_grad_norm_(method.parameters(), limit, foreach=True)
+    optimiser.step()
+    return terms
+
+
+def _step_size(config: Any, done: float) -> float:
+    """A cosine schedule warms up over the first 3 % of training and ends at 1 % of its peak."""
+    if config.schedule == "constant":
+        return float(config.learning_rate)
+    decay = 0.01 + 0.99 * (1 + math.cos(math.pi * done)) / 2
+    return float(config.learning_rate * min(done / 0.03, 1) * decay)
+
+
+@torch.no_grad()
+def _validate(method: Method, graphs: Graphs) -> tuple[dict[str, Any], Tensor]:
+    method.eval()
+    heads: dict[str, list[Tensor]] = defaultdict(list)
+    for batch in graphs.chunks(_VALIDATION_NODES):
+        h = method.embed(batch)
+        out = method(batch, h)
+        heads["valid"].append(out.logits)
+        for name, logits in method.other_logits(batch, h, out).items():
+            heads[f"valid_{name}"].append(logits)
+    joined = {name: torch.cat(parts) for name, parts in heads.items()}
+    figures = {name: main_metric(method.task, out, graphs.y) for name, out in joined.items()}
+    figures["valid_loss"] = float(method.task.loss(joined["valid"], graphs.y))
+    return figures, joined["valid"]
+
+
+def _judge(method: Method, history: list[dict[str, Any]]) -> tuple[bool, bool]:
+    """Whether to keep the last epoch's weights, and whether to stop."""
+    config = method.config
+    first = min(method.first_selectable_epoch(), config.epochs - 1)
+    if len(history) <= first:
+        return True, False
+    sign = -1 if method.task.metric == "rmse" else 1
+    # A validation split with one class has no ROC-AUC; its loss still ranks the epochs.
+    scores = [
+        -entry["valid_loss"] if entry["valid"] is None else sign * entry["valid"]
+        for entry in history[first:]
+    ]
+    best = max(scores)
+    waited = len(scores) - 1 - scores.index(best)
+    stop = len(history) >= config.epochs or 0 < config.patience <= waited
+    return scores[-1] >= best - config.tolerance * abs(best), stop
+
+
+def _status(method: Method, entry: dict[str, Any]) -> str:
+    metric = "undefined" if entry["valid"] is None else f"{entry['valid']:.3f}"
+    return (
+        f"epoch {entry['epoch']}/{method.config.epochs}  loss {entry['loss']:.3f}  "
+        f"validation {method.task.metric} {metric}"
+    )
