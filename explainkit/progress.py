@@ -25,9 +25,9 @@ def showing_progress(shown: bool = True) -> Iterator[None]:
 
 
 @contextmanager
-def progress(title: str, total: float | None, done: float = 0) -> Iterator[Advance]:
+def progress(title: str | None, total: float | None, done: float = 0) -> Iterator[Advance]:
     """Yield a function that advances the work. Only the outermost piece of work is shown."""
-    if not _shown.get():
+    if title is None or not _shown.get():
         yield lambda amount=1, status=None: None
         return
     with showing_progress(False):

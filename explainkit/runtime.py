@@ -48,8 +48,9 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
         yield
 
 
-def keep_freed_memory() -> None:
-    """Stop glibc from returning each large tensor to the kernel, only to fault it in again."""
+def tune_process() -> None:
+    """Process-wide speed settings, which only the command line may make."""
+    # Otherwise glibc returns each large tensor to the kernel, only to fault it in again.
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         trim_threshold, mmap_threshold = -1, -3
         mallopt(mmap_threshold, 32 << 20)

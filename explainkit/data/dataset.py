@@ -39,6 +39,7 @@ class Record:
         row: its number in the user's file, from 1.
         fields: its row in the user's file, as text.
         error: why it could not be read.
+        molecule: RDKit's binary form, where the atom order is not that of `smiles`.
     """
 
     id: str
@@ -51,6 +52,7 @@ class Record:
     row: int | None = None
     fields: dict[str, str] = field(default_factory=dict)
     error: str | None = None
+    molecule: bytes | None = None
 
 
 @dataclass(slots=True, eq=False)

@@ -82,7 +82,8 @@ def _misfit(part: str, values: Tensor, columns: int, categories: tuple[int, ...]
 
 # Written out so that OGB's files load without importing ogb; a test holds them equal to its own.
 OGB_FEATURES = Features("ogb", 9, 3, (119, 5, 12, 12, 10, 6, 6, 2, 2), (5, 6, 2))
-OGB_CHIRALITY_COLUMN = 1
+PYG_FEATURES = Features("pyg", 9, 3, (119, 9, 11, 12, 9, 5, 8, 2, 2), (22, 6, 2))
+CHIRALITY_COLUMN = 1
 ATOM_COLUMN_NAMES = (
     "element",
     "chirality",
@@ -94,3 +95,29 @@ ATOM_COLUMN_NAMES = (
     "aromatic",
     "in ring",
 )
+
+
+def molecule_scheme(graphs: Graphs) -> Features | None:
+    """Whose molecule features these ready-made graphs hold, if their carbon atoms give it away.
+
+    OGB numbers the elements from hydrogen = 0, so its carbon is 5; PyTorch Geometric's is 6.
+    """
+    x, edge_attr = graphs.x, graphs.edge_attr
+    if x.is_floating_point() or x.shape[1] != 9 or edge_attr is None or edge_attr.shape[1] != 3:
+        return None
+    # Neutral with four neighbours, or aromatic with one hydrogen: nearly always carbon.
+    like_carbon = (x[:, 3] == 5) & ((x[:, 2] == 4) | ((x[:, 7] == 1) & (x[:, 4] == 1)))
+    ogb, pyg = (int((like_carbon & (x[:, 0] == carbon)).sum()) for carbon in (5, 6))
+    if ogb > pyg:
+        return OGB_FEATURES
+    # Bond type 0 is a single bond to OGB, and is never used by PyTorch Geometric.
+    return PYG_FEATURES if pyg > ogb and not (edge_attr[:, 0] == 0).any() else None
+
+
+def check_scheme(graphs: Graphs, expected: Features | None, name: str) -> None:
+    found = molecule_scheme(graphs)
+    if found and expected and expected.scheme not in ("graph", found.scheme):
+        raise ExplainkitError(
+            f"{name} is in the '{found.scheme}' feature scheme and the model takes "
+            f"'{expected.scheme}', so every element would be misread. Give SMILES instead."
+        )

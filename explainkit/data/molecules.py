@@ -2,18 +2,25 @@
 
 import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from itertools import islice, product
+from pathlib import Path
 from types import ModuleType
 
 import numpy as np
-from rdkit import Chem, rdBase
+import torch
+from rdkit import Chem, RDConfig, rdBase
 
-from explainkit.data.dataset import GraphArrays
-from explainkit.errors import ExplainkitError
+from explainkit.data.dataset import Dataset, GraphArrays, Record, pack
+from explainkit.data.features import Features
+from explainkit.data.graphs import Graphs
+from explainkit.errors import ExplainkitError, first_line, log
 
 Featuriser = Callable[[Chem.Mol], GraphArrays]
+WRITTEN_AS = "_written_as"
 _MAX_ALTERNATIVES = 64
 
 
@@ -42,6 +49,7 @@ def parse_smiles(smiles: str) -> Chem.Mol:
         raise ExplainkitError(f"the SMILES '{text[:60]}' holds a space or a foreign character")
     with rdBase.BlockLogs():
         if (molecule := Chem.MolFromSmiles(text)) is not None:
+            molecule.SetProp(WRITTEN_AS, text)
             return molecule
         raw = Chem.MolFromSmiles(text, sanitize=False)
         problems = [] if raw is None else Chem.DetectChemistryProblems(raw)
@@ -80,6 +88,64 @@ def pyg_graph(molecule: Chem.Mol) -> GraphArrays:
 
 
 FEATURISERS: dict[str, Featuriser] = {"ogb": ogb_graph, "pyg": pyg_graph}
+
+
+def reference_graphs(featuriser: Featuriser, count: int = 200) -> Graphs:
+    """A fixed, varied set of real molecules, for models that bring no data of their own."""
+    arrays = []
+    for _, _, molecule in islice(shipped_molecules(step=5000 // count), count):
+        with suppress(ExplainkitError):
+            arrays.append(featurise(molecule, featuriser))
+    arrays = [graph for graph in arrays if graph.edge_index.size]
+    return pack(arrays, np.full((len(arrays), 1), np.nan))
+
+
+def shipped_molecules(step: int = 1) -> Iterator[tuple[str, str, Chem.Mol]]:
+    """The number, SMILES and molecule of RDKit's NCI entries, less those that it cannot parse."""
+    lines = (Path(RDConfig.RDDataDir) / "NCI" / "first_5K.smi").read_text().splitlines()
+    for smiles, number in map(str.split, lines[::step]):
+        try:
+            molecule = parse_smiles(smiles)
+        except ExplainkitError:
+            continue
+        yield number, smiles, molecule
+
+
+def featurise(molecule: Chem.Mol, featuriser: Featuriser) -> GraphArrays:
+    try:
+        return featuriser(molecule)
+    except Exception as error:
+        raise ExplainkitError(f"the molecule cannot be featurised: {first_line(error)}") from error
+
+
+def featurised_again(dataset: Dataset, featuriser: Featuriser) -> Dataset:
+    """A benchmark's molecules in another scheme. Those that RDKit no longer reads are set aside."""
+    arrays, kept = [], []
+    for position, record in enumerate(dataset.records):
+        with suppress(ExplainkitError):
+            arrays.append(featurise(parse_smiles(record.smiles or ""), featuriser))
+            kept.append(position)
+    if lost := len(dataset) - len(kept):
+        log.warning("%d molecules of %s cannot be featurised, and are left out.", lost, dataset.name)
+    if not kept:
+        raise ExplainkitError(f"No molecule of {dataset.name} can be featurised. Check --features.")
+    index, subset = torch.tensor(kept), dataset.take(kept)
+    splits = {k: torch.isin(index, part).nonzero()[:, 0] for k, part in dataset.splits.items()}
+    graphs = pack(arrays, subset.graphs.y.numpy())
+    return replace(subset, graphs=graphs, features=Features.of(graphs), splits=splits)
+
+
+def smiles_of(molecule: Chem.Mol) -> str:
+    return str(Chem.MolToSmiles(molecule))
+
+
+def molecule_of(record: Record, atoms: int) -> Chem.Mol | None:
+    """A record's molecule, provided that RDKit reads it with the graph's number of atoms."""
+    try:
+        molecule = Chem.Mol(record.molecule) if record.molecule else parse_smiles(record.smiles or "")
+    except ExplainkitError:
+        return None
+    return molecule if molecule.GetNumAtoms() == atoms else None
 
 
 def parse_patterns(smarts: Sequence[str]) -> list[Chem.Mol]:

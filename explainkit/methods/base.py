@@ -17,7 +17,7 @@ from explainkit.methods.config import Config
 from explainkit.methods.presets import Setting, shared_values
 from explainkit.nn.backbones import GNN
 from explainkit.nn.inputs import NodeEmbedding
-from explainkit.nn.layers import Predictor, pool, wide_mlp
+from explainkit.nn.layers import BatchNorm, Predictor, pool, wide_mlp
 
 Losses = dict[str, Tensor]
 
@@ -84,6 +84,10 @@ class Method(nn.Module):
         """Predictions of further heads, whose validation curves are recorded too."""
         return {}
 
+    def environments(self, graphs: Graphs, h: Tensor, out: Output) -> Tensor | None:
+        """[G] each graph's environment, if the method keeps any."""
+        return None
+
     def start_training(self, graphs: Graphs) -> None:
         """Called once with the training graphs, before the first epoch."""
         for module in self.modules():
@@ -145,7 +149,7 @@ class Method(nn.Module):
         """A head from [..., d] to the task's outputs; by default a wide two-layer MLP."""
         config = self.config
         if network is None:
-            network = wide_mlp(config.width, self.task.outputs, config.norm, config.head_dropout)
+            network = wide_mlp(config.width, self.task.outputs, config.head_norm, config.head_dropout)
         return Predictor(network, self.task)
 
     def pool(self, h: Tensor, graphs: Graphs, mask: Tensor | None = None) -> Tensor:
@@ -183,3 +187,16 @@ def frozen(*modules: nn.Module) -> Iterator[None]:
     finally:
         for parameter in parameters:
             parameter.requires_grad_(True)
+
+
+@contextmanager
+def untracked(module: nn.Module) -> Iterator[None]:
+    """Keep a block's batches out of the running statistics, which must describe the main pass."""
+    layers = [layer for layer in module.modules() if isinstance(layer, BatchNorm)]
+    for layer in layers:
+        layer.tracking = False
+    try:
+        yield
+    finally:
+        for layer in layers:
+            layer.tracking = True

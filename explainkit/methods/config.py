@@ -35,7 +35,8 @@ class Config:
     width: int = setting(32, "width of the representations", 1, 8192)
     dropout: float = setting(0.0, "dropout after each layer", 0, 0.95)
     head_dropout: float = setting(0.0, "dropout inside the heads", 0, 0.95)
-    norm: str = setting("batch", "normalisation", choices=("batch", "layer"))
+    norm: str = setting("batch", "normalisation in the backbone", choices=("batch", "layer"))
+    head_norm: str = setting("batch", "normalisation in the heads", choices=("batch", "layer"))
     aggregation: str = setting(
         "sum", "how GIN combines messages", choices=("sum", "mean", "saturating")
     )
@@ -60,11 +61,24 @@ class Config:
             object.__setattr__(self, entry.name, _checked(entry, getattr(self, entry.name)))
 
     @classmethod
+    def summaries(cls) -> dict[str, str]:
+        def summary(entry: Field[Any]) -> str:
+            choices = entry.metadata.get("choices")
+            return entry.metadata.get("meaning", "") + (f": {', '.join(choices)}" if choices else "")
+
+        return {entry.name: summary(entry) for entry in fields(cls)}
+
+    @classmethod
+    def check_values(cls, values: Mapping[str, Any]) -> None:
+        known = {entry.name: entry for entry in fields(cls)}
+        for key, value in values.items():
+            if key not in known:
+                raise unknown_name("setting", key, known)
+            _checked(known[key], value)
+
+    @classmethod
     def from_values(cls, values: Mapping[str, Any]) -> Self:
-        names = [entry.name for entry in fields(cls)]
-        for key in values:
-            if key not in names:
-                raise unknown_name("setting", key, names)
+        cls.check_values(values)
         return cls(**values)
 
 

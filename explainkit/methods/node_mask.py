@@ -28,6 +28,16 @@ class NodeMaskConfig(Config):
     min_keep: float = setting(0.3, "")
     free_head: bool = setting(False, "")
     necessity_weight: float = setting(0.0, "")
+    bg: float = setting(0.0, "")
+    bg0: float = setting(0.0, "")
+    bge: float = setting(0.0, "")
+    warm: float = setting(0.0, "")
+    info: float = setting(0.0, "")
+    share: bool = setting(False, "")
+    detach: bool = setting(False, "")
+    rev: bool = setting(False, "")
+    neg: float = setting(1.0, "")
+    aux: bool = setting(False, "")
     mask_floor: float = setting(0.0, "")
     separator_period: int = setting(0, "train the separator alone in one epoch of so many; 0 off")
 
@@ -41,27 +51,47 @@ class NodeMask(Separating):
         self.separator = self.make_gnn(config.separator_layers)
         self.scorer = self.make_scorer()
         self.encoder = self.make_gnn()
+        self.mlp = wide_mlp(config.width, 1, config.norm)
         self.predictor = self.make_predictor()
 
     @classmethod
     def preset(cls, setting: Setting) -> dict[str, Any]:
         values = super().preset(setting)
         if setting.tuned:
-            values |= {"separator_layers": 3, "temperature": 1.0, "size_target": 0.0, "size_weight": 0.3, "mask_messages": True, "grounded": True}
+            values |= {"separator_layers": 3, "temperature": 1.0, "size_target": 0.0, "size_weight": 0.3, "mask_messages": True, "grounded": False}
         return values
+
+    def first_selectable_epoch(self):
+        return self.config.epochs // 2 if self.config.warm else 0
 
     def make_scorer(self) -> nn.Module:
         return wide_mlp(self.config.width, 1, self.config.norm, self.config.head_dropout)
 
     def forward(self, graphs: Graphs, h: Tensor, edge_weight: Tensor | None = None) -> Output:
         for_separator, for_encoder = h.chunk(2, 1)
-        logits = self.scorer(self.separator(for_separator, graphs, edge_weight))[:, 0]
+        if self.config.share:
+            z = self.separator(for_separator, graphs, edge_weight) if self.config.aux else self.encoder(for_encoder, graphs, edge_weight)
+            logits = self.mlp(z.detach() if self.config.detach else z)[:, 0]
+        else:
+            logits = self.scorer(self.separator(for_separator, graphs, edge_weight))[:, 0]
         mask = scores = logits.sigmoid()
         if self.training and self.config.temperature:
             mask = ((logits + torch.rand_like(logits).logit(1e-6)) / self.config.temperature).sigmoid()
+        if self.training and self.config.neg != 1:
+            w = torch.where((graphs.y == 1).any(1), 1.0, self.config.neg)[graphs.graph_of_node]
+            mask = mask * w + (mask * (1 - w)).detach()
         kept = {"mask": mask, "logits": logits}
+        if self.config.share:
+            kept["nodes"] = z
+        if self.config.bg:
+            c = self.config
+            keep = c.bge
+            if self.training:
+                rate = torch.rand(len(graphs)) * (c.bg - c.bg0) + c.bg0
+                keep = (torch.rand(graphs.num_nodes) < rate[graphs.graph_of_node]).float()
+            mask = keep + (1 - keep) * mask
         if not self.config.mask_messages:
-            kept["nodes"] = self.encoder(for_encoder, graphs, edge_weight)
+            kept["nodes"] = z if self.config.share else self.encoder(for_encoder, graphs, edge_weight)
             rationale = self.pool(kept["nodes"], graphs, mask)
             return Output(self.predictor(rationale), scores, None, rationale, kept)
         g = self.config.grounded
@@ -97,10 +127,18 @@ class NodeMask(Separating):
             with frozen(self.encoder, self.predictor):
                 o = self.predictor(self.masked(graphs, h.chunk(2, 1)[1].detach(), 1 - out.kept["mask"]))
             return self.task.label_score(o, graphs.y).sigmoid().mean()
+        def info():
+            import math
+            r = c.size_target + (0.8 - c.size_target) * (max(0, 1 - self.epoch / (c.warm * c.epochs)) if c.warm else 0)
+            z = out.kept["logits"]; F = torch.nn.functional
+            if c.rev:
+                return F.binary_cross_entropy_with_logits(z, torch.full_like(z, r))
+            return (m * (F.logsigmoid(z) - math.log(r)) + (1 - m) * (F.logsigmoid(-z) - math.log(1 - r))).mean()
         return super().losses(graphs, h, out) | weighted(
-            size=(c.size_weight, lambda: (graphs.mean_nodes(out.kept["mask"]) - c.size_target).abs().mean()),
+            info=(c.info, info),
+            size=(c.size_weight * (min(1, (self.epoch / (c.warm * c.epochs))**2) if c.warm else 1), lambda: (graphs.mean_nodes(out.kept["mask"]) - c.size_target).abs().mean()),
             smoothness=(c.smoothness_weight, lambda: (m[s] - m[d]).square().mean()),
             floor=(c.mask_floor, lambda: out.kept["logits"].square().mean()),
             necessity=(c.necessity_weight, necessity),
-            grounding=(c.grounded, lambda: self.task.loss(self.predictor(self.whole(graphs, h, out)), graphs.y)),
+            grounding=(c.grounded or c.share, lambda: self.task.loss(self.predictor(self.whole(graphs, h, out)), graphs.y)),
         )

@@ -14,12 +14,14 @@ class Setting:
         preset: "tuned" or "paper".
         domain: "graphs", "molecules" or "images".
         dataset: the name of a benchmark, or "" for the user's own data.
+        task: the kind of label.
         train_graphs: the size of the training split.
     """
 
     preset: str
     domain: str
     dataset: str
+    task: str
     train_graphs: int
 
     @property

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from explainkit.data.dataset import Dataset
+from explainkit.data.entries import Reading
 from explainkit.data.features import Features
 from explainkit.data.graphs import Graphs
 from explainkit.data.task import Task
 from explainkit.errors import ExplainkitError
+from explainkit.files import PathLike
 from explainkit.runtime import in_chunks
 
 
@@ -67,6 +71,33 @@ class Model(ABC):
     def rationale(self, graphs: Graphs) -> tuple[Tensor, Tensor]:
         """The model's own node scores [N] and undirected edge scores [P]."""
         raise NotApplicable("this model extracts no rationale of its own")
+
+    def environments(self, graphs: Graphs) -> Tensor | None:
+        """[G] the environment that the model assigns to each raw graph, if it has any."""
+        return None
+
+    def reading(self) -> Reading:
+        """How data is to be read for this model."""
+        return Reading(self.task, self.features, foreign=True)
+
+    def meet(self, sample: Callable[[], Graphs]) -> None:
+        """Called before data is read, for a model that learns its own shape from a few graphs."""
+
+    def name_tasks(self, columns: Sequence[str]) -> None:
+        """Called with the data's label columns, for a model whose tasks have no names yet."""
+
+    def own_data(self, data_dir: PathLike | None = None) -> Dataset:
+        """The data that the model was trained on, with its splits."""
+        raise ExplainkitError("This model records no data of its own. Give --data or --smiles.")
+
+    def own_splits(self, dataset: Dataset) -> dict[str, Tensor] | None:
+        """The splits of training, if `dataset` is the data that the model was trained on."""
+        return None
+
+    @property
+    def neighbours(self) -> Any:
+        """The training molecules to compare new ones with; None if they are not known."""
+        return None
 
     def background(self) -> Graphs | None:
         """Raw graphs that are typical of the model's input, if any are at hand."""

@@ -5,7 +5,7 @@ from itertools import accumulate
 import torch
 from torch import Tensor, nn
 
-from explainkit.data.features import OGB_CHIRALITY_COLUMN, Features
+from explainkit.data.features import CHIRALITY_COLUMN, Features
 from explainkit.data.graphs import Graphs
 from explainkit.data.sparse import Sparse
 from explainkit.data.structure import WALK_LENGTHS
@@ -49,7 +49,7 @@ class NodeEmbedding(nn.Module):
     ) -> None:
         super().__init__()
         categories = features.node_categories
-        ignored = OGB_CHIRALITY_COLUMN if features.scheme == "ogb" and not chirality else None
+        ignored = CHIRALITY_COLUMN if features.scheme != "graph" and not chirality else None
         columns = [column for column in range(len(categories)) if column != ignored]
         values = (0 if categories else features.node_columns) + structure * len(WALK_LENGTHS)
         self.structure, self.standardise = structure, standardise

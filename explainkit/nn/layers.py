@@ -13,7 +13,11 @@ from explainkit.data.task import Task
 class BatchNorm(nn.BatchNorm1d):
     """Batch normalisation that falls back on its running statistics for a single row."""
 
+    tracking = True
+
     def forward(self, h: Tensor) -> Tensor:
+        if self.training and len(h) > 1 and not self.tracking:
+            return F.batch_norm(h, None, None, self.weight, self.bias, training=True)
         if self.training and len(h) < 2:
             assert self.running_mean is not None and self.running_var is not None
             # Copies, because a later pass may update the statistics before the backward pass.

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from explainkit.data.graphs import Graphs
-from explainkit.methods.base import Losses, Method
+from explainkit.methods.base import Losses, Method, untracked
 from explainkit.metrics.prediction import main_metric, with_thresholds
 from explainkit.progress import Advance, progress
 from explainkit.runtime import derive_seed, seeded
@@ -111,7 +111,9 @@ def train_epoch(
 
 def train_step(method: Method, optimiser: torch.optim.Optimizer, batch: Graphs) -> Losses:
     h = method.embed(batch)
-    terms = method.losses(batch, h, method(batch, h))
+    out = method(batch, h)
+    with untracked(getattr(method, "inner", method).predictor):
+        terms = method.losses(batch, h, out)
     optimiser.zero_grad()
     torch.stack(list(terms.values())).sum().backward()
     if limit := method.config.clip_norm:

@@ -1,10 +1,8 @@
 """The NCI molecules that RDKit ships, labelled by whether they hold a substructure."""
 
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 
 import numpy as np
-from rdkit import Chem, RDConfig
 
 from explainkit.data import molecules
 from explainkit.data.dataset import Dataset, Record, pack
@@ -17,21 +15,11 @@ AMIDE = "[CX3](=[OX1])[NX3]"
 _FEWEST_PER_CLASS = 10
 
 
-def shipped_molecules() -> Iterator[tuple[str, str, Chem.Mol]]:
-    """The number, SMILES and molecule of each entry that this RDKit can parse."""
-    for line in (Path(RDConfig.RDDataDir) / "NCI" / "first_5K.smi").read_text().splitlines():
-        smiles, number = line.split()
-        try:
-            yield number, smiles, molecules.parse_smiles(smiles)
-        except ExplainkitError:
-            continue
-
-
 def load(truth_smarts: Sequence[str] = (AMIDE,), graphs: int | None = None) -> Dataset:
     """Label the first `graphs` molecules (all by default): 1 where every pattern matches."""
     patterns = molecules.parse_patterns(truth_smarts)
     arrays, records, labels, scaffolds = [], [], [], []
-    for number, smiles, molecule in shipped_molecules():
+    for number, smiles, molecule in molecules.shipped_molecules():
         truth = molecules.match_truth(molecule, patterns)
         arrays.append(molecules.ogb_graph(molecule))
         records.append(Record(f"NCI{number}", smiles, truth))

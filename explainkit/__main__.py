@@ -1,0 +1,3 @@
+from explainkit.cli import main
+
+main()

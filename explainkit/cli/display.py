@@ -1,0 +1,76 @@
+"""Results for the terminal."""
+
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from explainkit.cli import printable
+from explainkit.metrics.glossary import METRICS, PREDICTION_METRICS, number
+from explainkit.metrics.prediction import prediction_metrics
+from explainkit.models.trained import TrainedModel
+
+
+def print_training(model: TrainedModel) -> None:
+    dataset, state = model.own_data(), model.checkpoint.state
+    print(f"Kept epoch {state.best_epoch + 1} of {len(state.history)}.")
+    for split, title in (("valid", "Validation"), ("test", "Test")):
+        if len(dataset.splits.get(split, ())):
+            graphs = dataset.split(split).graphs
+            figures = prediction_metrics(model.task, model.outputs(graphs), graphs.y)
+            print(f"{title + ':':12}{_prediction_line(figures)}")
+    if len(thresholds := model.task.thresholds) == 1 and thresholds[0] != 0.5:
+        print(f"Positive above probability {thresholds[0]:.3g}, as chosen on the validation split.")
+
+
+def print_evaluation(figures: dict[str, Any]) -> None:
+    console = Console(markup=False, highlight=False, emoji=False)
+    subject = f"{figures['model']} on {figures['dataset']}, {figures['split']}"
+    console.print(printable(f"{subject}: {figures['graphs']:,} graphs"), style="bold")
+    console.print(_prediction_line(figures["prediction"]))
+    if figures["prediction"]["tasks"] > 1:
+        console.print(printable(f"Explained task: {figures['target_task']}"))
+    explainers, feature = figures["explainers"], figures["best_feature"]
+    if feature:
+        masks = feature["node_auc"] is not None
+        keys = ["precision_at_5", "node_auc", "edge_auc"] if masks else ["pearson", "spearman"]
+        main = "node_auc" if masks else "pearson"
+        titles = [METRICS[key].title for key in keys]
+        table = _table("Agreement with the truth", "Graphs", *titles, "Untrained")
+        for name, entry in explainers.items():
+            values = [*(entry[key] for key in keys), (entry["untrained"] or {}).get(main)]
+            table.add_row(name, f"{entry['graphs']:,}", *map(number, values))
+        table.add_row("best input feature", "", *(number(feature[key]) for key in keys))
+        console.print(table)
+        console.print(
+            f"Untrained: {METRICS[main].title} on a re-initialised model. "
+            f"Best input feature: {feature['name']}.",
+            style="dim",
+        )
+    table = _table("Faithfulness", "Gain over random", "Fid+", "Fid-", "Like untrained", "Seconds")
+    for name, entry in explainers.items():
+        test = entry["faithfulness"] or {}
+        gain = "" if name == "random" else number(test.get("gain"), 2)
+        if gain and test.get("gain_interval"):
+            gain += " ({:.2f} to {:.2f})".format(*test["gain_interval"])
+        similarity = (entry["untrained"] or {}).get("similarity")
+        values = [test.get("fidelity_plus"), test.get("fidelity_minus"), similarity]
+        table.add_row(name, gain, *(number(v, 2) for v in values), number(entry["seconds"], 1))
+    console.print(table)
+    console.print(figures["verdict"]["summary"], style="bold")
+
+
+def _table(*titles: str) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for position, title in enumerate(titles):
+        table.add_column(title, justify="right" if position else "left", no_wrap=position < 2)
+    return table
+
+
+def _prediction_line(figures: dict[str, Any]) -> str:
+    known = [key for key in PREDICTION_METRICS if figures[key] is not None]
+    line = ", ".join(f"{METRICS[key].title} {number(figures[key])}" for key in known)
+    if known and figures["tasks"] > 1:
+        line += f" (mean of {figures['tasks_scored']} of {figures['tasks']} tasks)"
+    return line or "No labels, so the predictions are not scored."

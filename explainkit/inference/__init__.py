@@ -1,0 +1,1 @@
+"""Applying a model to data: choosing graphs, streaming results, and judging explainers."""

@@ -1,0 +1,140 @@
+"""Faithfulness: what happens to the prediction when top-ranked nodes are really deleted or kept.
+
+Only ranks are used and all explainers get equal sizes, so the scale of the scores cannot matter.
+Every changed graph goes through `Model.prepare` again, which recomputes structural features.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from explainkit.data.graphs import Graphs
+from explainkit.explainers.noise import node_noise
+from explainkit.models.base import Model
+from explainkit.runtime import derive_seed
+
+SHARES = (0.05, 0.1, 0.2, 0.3, 0.5)
+_EXPLANATION_SHARE = 0.2
+_ROBUST_SHARE, _ROBUST_SAMPLES = 0.5, 2
+_SUPERGRAPH_SHARES = (0.1, 0.3, 0.5, 0.7)
+_CANDIDATE_CUTS = 6
+# A set keeps the prediction if the confidence falls by no more than this, and the class stays.
+_KEEPING_DROP = 0.1
+
+
+@dataclass
+class Faithfulness:
+    """Per graph, the drop in confidence; NaN for a graph of one node. S is len(SHARES).
+
+    Attributes:
+        removed: [S, G] without the top share (fidelity+, necessity). Higher is better.
+        kept: [S, G] with only the top share (fidelity-, sufficiency). Lower is better.
+        robust_removed: [G] without a random half of the top 20 %.
+        robust_kept: [G] without a random half of the other nodes.
+        supergraph: [G] the largest change over random supergraphs of the top 20 %.
+    """
+
+    removed: np.ndarray
+    kept: np.ndarray
+    robust_removed: np.ndarray
+    robust_kept: np.ndarray
+    supergraph: np.ndarray
+
+    @property
+    def score(self) -> np.ndarray:
+        """[G] fidelity+ minus fidelity-, averaged over the sizes."""
+        return np.asarray((self.removed - self.kept).mean(0))
+
+
+class Deletion:
+    """Experiments on one model and one set of raw graphs."""
+
+    def __init__(self, model: Model, graphs: Graphs, column: int, seed: int = 0) -> None:
+        self.model, self.graphs, self.column, self.seed = model, graphs, column, seed
+        self.out = model.outputs(graphs)
+        task = model.task
+        self.predicted = task.decide(self.out)[:, column].long()
+        spread = float(self.out[:, column].std()) if len(graphs) > 1 else 0.0
+        self.scale = task.scale[column] if task.scale else spread or 1.0
+        self.sizes = graphs.sizes[graphs.graph_of_node]
+
+    def confidence(self, out: Tensor, index: Tensor | slice = slice(None)) -> Tensor:
+        """[G] the probability of the class first predicted, with the threshold moved to 0.5.
+
+        In regression it is 1 / (1 + |change of the value| / the values' standard deviation).
+        """
+        task = self.model.task
+        if task.kind == "regression":
+            return 1 / (1 + (out - self.out[index])[:, self.column].abs() / self.scale)
+        if task.thresholds:
+            out = out - out.new_tensor(task.thresholds).logit(1e-7)
+        return task.score(out, self.column, self.predicted[index]).sigmoid()
+
+    def drop(self, keep: Tensor) -> np.ndarray:
+        """[G] the fall in confidence when only the nodes in `keep` [N] remain."""
+        # Pooling layers lose a graph that has no nodes, so such a graph stays whole and scores NaN.
+        empty = self.graphs.sum_nodes(keep.long()) == 0
+        out = self.model.outputs(self.graphs.subgraphs(keep | empty[self.graphs.graph_of_node]))
+        drop = self.confidence(self.out) - self.confidence(out)
+        return drop.masked_fill(empty | (self.graphs.sizes < 2), torch.nan).double().numpy()
+
+    def ranks(self, support: Tensor) -> Tensor:
+        """[N] each node's place in its graph, from 0 for the most supportive. Ties fall by lot."""
+        graph = self.graphs.graph_of_node
+        lot = node_noise(self.graphs, derive_seed(self.seed, "ties"))
+        order = torch.from_numpy(np.lexsort((lot.numpy(), -support.numpy(), graph.numpy())))
+        return order.argsort() - self.graphs.node_ptr[graph]
+
+    def top(self, ranks: Tensor, share: float) -> Tensor:
+        """[N] the best `share` of each graph: at least one node, and never all."""
+        return ranks < (share * self.sizes).round().minimum(self.sizes - 1).clamp(min=1)
+
+    def faithfulness(self, support: Tensor) -> Faithfulness:
+        ranks = self.ranks(support)
+        tops = [self.top(ranks, share) for share in SHARES]
+        chosen = self.top(ranks, _EXPLANATION_SHARE)
+
+        def lot(*purpose: object) -> Tensor:
+            return node_noise(self.graphs, derive_seed(self.seed, *purpose))
+
+        spared = [lot("robust", i) >= _ROBUST_SHARE for i in range(_ROBUST_SAMPLES)]
+        added = [lot("supergraph", share) < share for share in _SUPERGRAPH_SHARES]
+        kept = np.stack([self.drop(top) for top in tops])
+        supergraphs = [kept[SHARES.index(_EXPLANATION_SHARE)], *(self.drop(chosen | a) for a in added)]
+        return Faithfulness(
+            np.stack([self.drop(~top) for top in tops]),
+            kept,
+            np.mean([self.drop(~chosen | spare) for spare in spared], 0),
+            np.mean([self.drop(chosen | spare) for spare in spared], 0),
+            np.abs(supergraphs).max(0),
+        )
+
+    def subgraph(self, support: Tensor) -> tuple[Tensor, Tensor]:
+        """The explanation as a set of nodes [N], and whether it keeps the prediction [G].
+
+        Of the top-ranked sets that keep the prediction, it is the one that ends at the largest
+        fall in score. The sets at the six largest falls within the top half or top eight are
+        tried; if none keeps the prediction, the first of them stands.
+        """
+        graphs, ranks = self.graphs, self.ranks(support)
+        cuts = torch.ones(len(graphs), _CANDIDATE_CUTS, dtype=torch.long, device="cpu")
+        for graph, scores in enumerate(support.split(graphs.sizes.tolist())):
+            ordered = scores.sort(descending=True).values[: max(len(scores) // 2, 8) + 1]
+            if len(falls := ordered[:-1] - ordered[1:]):
+                best = falls.argsort(descending=True, stable=True)[:_CANDIDATE_CUTS] + 1
+                cuts[graph] = best[0]
+                cuts[graph, : len(best)] = best
+        size, keeps = cuts[:, 0].clone(), torch.zeros(len(graphs), dtype=torch.bool, device="cpu")
+        before = self.confidence(self.out)
+        for cut in cuts.T:
+            if len(waiting := (~keeps).nonzero()[:, 0]) == 0:
+                break
+            trial = graphs.subgraphs(ranks < cut[graphs.graph_of_node]).take(waiting)
+            out = self.model.outputs(trial)
+            holds = before[waiting] - self.confidence(out, waiting) <= _KEEPING_DROP
+            if self.model.task.kind != "regression":
+                holds &= self.model.task.decide(out)[:, self.column] == self.predicted[waiting]
+            size[waiting[holds]], keeps[waiting[holds]] = cut[waiting[holds]], True
+        return ranks < size[graphs.graph_of_node], keeps

@@ -1,0 +1,325 @@
+"""The adapter that gives a user's own PyTorch Geometric model the explainers' interface."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+from typing import Any, cast
+
+import torch
+from torch import Tensor, nn
+from torch_geometric.nn import MessagePassing
+
+from explainkit.data.entries import Reading
+from explainkit.data.features import OGB_FEATURES, PYG_FEATURES, Features
+from explainkit.data.graphs import Graphs
+from explainkit.data.loading import load_for_model
+from explainkit.data.task import KINDS, Kind, Label, Task
+from explainkit.errors import ExplainkitError, first_line, unknown_name
+from explainkit.models import calling, edge_weights
+from explainkit.models.base import Model
+from explainkit.models.embedding_search import Site, check_table_sizes, find_sites
+from explainkit.models.hooks import intercepting
+from explainkit.runtime import in_chunks, resolve_device, seeded
+
+_PROBE_GRAPHS = 8
+
+
+def wrap(
+    model: nn.Module,
+    task: str,
+    features: str | Callable[[Any], Any] | None = None,
+    *,
+    output: str = "logits",
+    output_key: str | int | None = None,
+    embedding: str | None = None,
+    classes: Sequence[Label] | None = None,
+    task_names: Sequence[str] | None = None,
+    background: Any = None,
+    device: str = "auto",
+) -> Model:
+    """Make your own model explainable. A private copy is explained, so yours is never touched.
+
+    Args:
+        task: "binary", "multiclass", "multilabel" or "regression".
+        features: how molecules become graphs: "ogb", "pyg", or your function from an RDKit molecule
+            or a SMILES to `Data`. Not needed for data that is graphs already.
+        output: what `forward` returns: "logits", "log_probabilities" or "probabilities".
+        output_key: which member of a returned tuple or dict is the prediction.
+        embedding: the name of the module whose output is the node embedding.
+        classes: the names of classes 0, 1, ..., as your labels spell them.
+        task_names: the name of each output of a multi-task model.
+        background: typical data, whose average node becomes the attributions' baseline.
+    """
+    if not isinstance(model, nn.Module):
+        raise ExplainkitError(f"A {type(model).__name__} is not a model. Give a torch.nn.Module.")
+    if task not in KINDS:
+        raise unknown_name("task", str(task), KINDS)
+    if output not in calling.OUTPUTS:
+        raise unknown_name("output", output, calling.OUTPUTS)
+    wrapped = WrappedModel(model, task, resolve_device(device), output, output_key, embedding)
+    wrapped.classes, wrapped.task_names = tuple(classes or ()), tuple(task_names or ())
+    if features is not None:
+        wrapped.use_featuriser(features)
+    if background is not None:
+        reading = Reading(None, wrapped.features, wrapped.featuriser, foreign=True)
+        wrapped.use_background(load_for_model(background, reading, None, {}).graphs)
+    return wrapped
+
+
+class _Embedded(Exception):
+    """Ends a forward pass once its embeddings have been read."""
+
+
+class WrappedModel(Model):
+    def __init__(
+        self,
+        module: nn.Module,
+        kind: str,
+        device: torch.device,
+        output: str,
+        output_key: str | int | None,
+        embedding: str | None,
+    ) -> None:
+        self.name, self.device, self.features = type(module).__name__, device, None
+        self.module = _private_copy(module).to(device).eval().requires_grad_(False)
+        self.layers = [m for m in self.module.modules() if isinstance(m, MessagePassing)]
+        for layer in self.layers:
+            # A layer that caches its first graph would answer for that one ever after.
+            if getattr(layer, "cached", False):
+                layer.cached = False
+                for key in [key for key in vars(layer) if key.startswith("_cached")]:
+                    setattr(layer, key, None)
+        self.dtype = next((p.dtype for p in self.module.parameters()), torch.float32)
+        self.output, self.output_key, self.embedding_name = output, output_key, embedding
+        self.task = Task(cast(Kind, kind), ())
+        self.classes: tuple[Label, ...] = ()
+        self.task_names: tuple[str, ...] = ()
+        self.featuriser: Any = None
+        self._as_float = False
+        self._sites: list[Site] = []
+        self._weighed: list[nn.Module] = []
+        self._probe: Graphs | None = None
+        self._background: Graphs | None = None
+        self._average: Tensor | None = None
+
+    def __repr__(self) -> str:
+        return f"WrappedModel({self.name}, {self.task.kind})"
+
+    def use_featuriser(self, features: str | Callable[[Any], Any]) -> None:
+        from explainkit.data import molecules
+        from explainkit.models.featurisers import adapt_featuriser
+
+        if callable(features):
+            self.featuriser = adapt_featuriser(features)
+        elif features in molecules.FEATURISERS:
+            check_table_sizes(self.module, features)
+            self.featuriser = molecules.FEATURISERS[features]
+            self.features = OGB_FEATURES if features == "ogb" else PYG_FEATURES
+        else:
+            raise unknown_name("--features", features, ["ogb", "pyg", "FILE.py:FUNCTION"])
+        self.use_background(molecules.reference_graphs(self.featuriser))
+
+    @torch.no_grad()
+    def use_background(self, graphs: Graphs) -> None:
+        self.meet(lambda: graphs)
+        self._background = graphs
+        sums = in_chunks(lambda part: self.embed(self.prepare(part)).sum(0), graphs, self.device)
+        self._average = torch.stack(sums).sum(0) / graphs.num_nodes
+
+    def meet(self, sample: Callable[[], Graphs]) -> None:
+        if self._probe is None:
+            graphs = sample()
+            try:
+                self._study(probe := _distinctive(graphs))
+            except ExplainkitError:
+                raise
+            except Exception as error:
+                raise ExplainkitError(
+                    f"{self.name} failed on node features of shape [nodes, {graphs.x.shape[1]}]: "
+                    f"{first_line(error)}. Check that --features and the data are the model's own."
+                ) from error
+            self._probe = probe
+            self.features = self.features or _open_features(probe)
+
+    def _study(self, graphs: Graphs, *, check: bool = True) -> None:
+        """Learn the model's input type, outputs, embedding layer and edge layers from one batch."""
+        try:
+            graphs = self.prepare(graphs)
+            raw = self._raw(graphs, graphs.x)
+        except RuntimeError:
+            # Integer features that the model's author cast to floats while loading them.
+            self._as_float = True
+            graphs = self.prepare(graphs)
+            raw = self._raw(graphs, graphs.x)
+        self.task = self._task_for(raw.shape[1])
+        if check:
+            calling.check_behaviour(self._raw, graphs, self.task.kind, self.output)
+        forward = partial(self._raw, graphs)
+        self._sites = find_sites(self.module, graphs, forward, self.embedding_name)
+        self._weighed = edge_weights.layers_on_input_edges(
+            self.layers, graphs, partial(forward, graphs.x)
+        )
+
+    def _task_for(self, width: int) -> Task:
+        kind = self.task.kind
+        if (kind == "binary" and width > 2) or (kind == "multiclass" and width < 2):
+            raise ExplainkitError(
+                f"A {kind} model cannot have {width} output(s), as this one has. Correct --task."
+            )
+        tasks = 1 if kind in ("binary", "multiclass") else width
+        count = {"regression": 0, "multiclass": width}.get(kind, 2)
+        if len(self.classes) not in (0, count) or len(self.task_names) not in (0, tasks):
+            raise ExplainkitError(
+                f"The model has {tasks} task(s) and {count} classes. Give a name for each."
+            )
+        names = self.task_names or (("y",) if tasks == 1 else [f"y_{i}" for i in range(tasks)])
+        classes = (self.classes or tuple(range(count)),) * tasks if count else ()
+        return Task(kind, tuple(names), classes)
+
+    def name_tasks(self, columns: Sequence[str]) -> None:
+        if len(columns) == len(self.task.names) and all(columns) and not self.task_names:
+            self.task = replace(self.task, names=tuple(columns))
+
+    def reading(self) -> Reading:
+        task = None if self._probe is None else self.task
+        return Reading(task, self.features, self.featuriser, foreign=True)
+
+    def prepare(self, graphs: Graphs) -> Graphs:
+        def typed(values: Tensor) -> Tensor:
+            return values.to(self.dtype) if self._as_float or values.is_floating_point() else values
+
+        edge_attr = None if graphs.edge_attr is None else typed(graphs.edge_attr)
+        return replace(graphs, x=typed(graphs.x), edge_attr=edge_attr).to(self.device)
+
+    def embed(self, graphs: Graphs) -> Tensor:
+        if not self._sites:
+            return graphs.x.to(self.dtype)
+        parts: list[Tensor] = []
+
+        def read(output: Tensor) -> Tensor:
+            parts.append(output.reshape(len(output), -1).clone())
+            if len(parts) == len(self._sites):
+                raise _Embedded
+            return output
+
+        try:
+            with ExitStack() as hooks:
+                for site in self._sites:
+                    hooks.enter_context(intercepting(*site.call, read))
+                self._run(graphs, graphs.x)
+        except _Embedded:
+            pass
+        return torch.cat(parts, 1)
+
+    def predict(self, graphs: Graphs, h: Tensor, edge_weight: Tensor | None = None) -> Tensor:
+        squashing = calling.Squashing()
+        with ExitStack() as hooks:
+            parts = h.split([site.shape.numel() for site in self._sites], 1) if self._sites else ()
+            for site, part in zip(self._sites, parts, strict=True):
+                shaped = part.reshape(len(part), *site.shape).clone()
+                hooks.enter_context(intercepting(*site.call, partial(_instead, shaped)))
+            if edge_weight is not None:
+                hooks.enter_context(edge_weights.weighing(self._weighed, graphs, edge_weight))
+            if self.output != "logits":
+                hooks.enter_context(squashing)
+            out = self._run(graphs, graphs.x if self._sites else h)
+        two_classes = self.task.kind == "binary" and out.shape[1] == 2
+        if self.output != "logits" and self.task.kind != "regression":
+            out = squashing.logits(out, self.output, two_classes or self.task.kind == "multiclass")
+        return (out[:, 1:] - out[:, :1] if two_classes else out).float()
+
+    def _raw(self, graphs: Graphs, x: Tensor) -> Tensor:
+        result = calling.call(self.module, graphs, x)
+        return calling.prediction_in(result, len(graphs), self.output_key)
+
+    def _run(self, graphs: Graphs, x: Tensor) -> Tensor:
+        try:
+            return self._raw(graphs, x)
+        except (ExplainkitError, _Embedded, torch.OutOfMemoryError):
+            raise
+        except Exception as error:
+            raise ExplainkitError(f"{self.name} failed: {first_line(error)}.") from error
+
+    def baseline(self, graphs: Graphs, h: Tensor) -> Tensor:
+        """The background's average node; without a background, each graph's own average node."""
+        if self._average is not None:
+            return self._average.expand_as(h)
+        return (graphs.membership.multiply(h) / graphs.sizes[:, None])[graphs.graph_of_node]
+
+    def message_layers(self) -> list[nn.Module]:
+        return self._weighed or list(self.layers)
+
+    def why_no_edge_weights(self, graphs: Graphs) -> str | None:
+        if self._weighed:
+            return None
+        return "no PyTorch Geometric layer of the model passes messages along the input's edges"
+
+    def background(self) -> Graphs | None:
+        return self._background
+
+    def reinitialised(self, seed: int) -> Model:
+        options = (self.output, self.output_key, self.embedding_name)
+        fresh = WrappedModel(self.module, self.task.kind, self.device, *options)
+        with seeded(seed, self.device), torch.no_grad():
+            for layer in fresh.module.modules():
+                if hasattr(layer, "reset_parameters"):
+                    cast(Any, layer).reset_parameters()
+            for old, new in zip(self.module.parameters(), fresh.module.parameters(), strict=True):
+                if new.dim() > 0 and torch.equal(old, new) and new.std(correction=0) > 0:
+                    new.normal_(0, float(new.std(correction=0)))
+        assert self._probe is not None
+        fresh._study(self._probe, check=False)
+        fresh._probe, fresh.task = self._probe, self.task
+        if self._background is not None:
+            fresh.use_background(self._background)
+        return fresh
+
+    def describe(self) -> dict[str, Any]:
+        names = {layer: name for name, layer in self.module.named_modules()}
+        return {
+            "name": self.name,
+            "parameters": sum(parameter.numel() for parameter in self.module.parameters()),
+            "embedding": [names[site.call.module] for site in self._sites] or ["the node features"],
+        }
+
+
+def _open_features(graphs: Graphs) -> Features:
+    """The graphs' layout, with any category allowed: only the model knows its tables' sizes."""
+    seen = Features.of(graphs)
+    node, edge = ((2**62,) * len(sizes) for sizes in (seen.node_categories, seen.edge_categories))
+    return replace(seen, node_categories=node, edge_categories=edge)
+
+
+def _instead(replacement: Tensor, _output: Tensor) -> Tensor:
+    return replacement
+
+
+def _private_copy(module: nn.Module) -> nn.Module:
+    # A tensor that the last forward pass left on a module cannot be copied with its history.
+    kept = (value for layer in module.modules() for value in vars(layer).values())
+    detached: dict[int, Any] = {
+        id(value): value.detach().clone()
+        for value in kept
+        if isinstance(value, Tensor) and not value.is_leaf
+    }
+    try:
+        return copy.deepcopy(module, detached)
+    except Exception as error:
+        raise ExplainkitError(
+            f"The model cannot be copied: {first_line(error)}. Wrap a fresh instance of it."
+        ) from error
+
+
+def _distinctive(graphs: Graphs) -> Graphs:
+    """A few of the graphs, with edges, whose counts of graphs, nodes and edges differ if they can."""
+    order = graphs.edge_ptr.diff().clamp(max=50).argsort(descending=True, stable=True)
+    chosen = order[:_PROBE_GRAPHS].tolist()
+    probe = graphs.take([*chosen, chosen[0]])
+    if probe.num_nodes == probe.num_edges:
+        keep = torch.arange(probe.num_edges, device=probe.device) > 0
+        probe = probe.subgraphs(torch.ones_like(probe.graph_of_node, dtype=torch.bool), keep)
+    return probe
