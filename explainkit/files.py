@@ -4,13 +4,14 @@ import os
 import stat
 import sys
 import tempfile
+import tomllib
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
-from explainkit.errors import ExplainkitError
+from explainkit.errors import ExplainkitError, first_line
 
 PathLike = str | os.PathLike[str]
 
@@ -34,6 +35,19 @@ def resource_dir(name: str) -> Path:
     """A shipped folder: inside the package in a wheel, beside it in a checkout."""
     package = Path(__file__).parent
     return package / name if (package / name).is_dir() else package.parent / name
+
+
+def read_toml(path: PathLike) -> dict[str, Any]:
+    try:
+        content = Path(path).read_bytes()
+        utf16 = content[:2] in (b"\xff\xfe", b"\xfe\xff")
+        return tomllib.loads(content.decode("utf-16" if utf16 else "utf-8-sig", errors="replace"))
+    except OSError as error:
+        raise ExplainkitError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise ExplainkitError(
+            f"{path} is not valid TOML: {first_line(error)}. Correct it."
+        ) from error
 
 
 def check_writable(path: PathLike) -> Path:

@@ -21,7 +21,9 @@ def load_function(reference: str) -> Callable[..., Any]:
     file, _, name = reference.rpartition(":")
     function: Callable[..., Any] | None = getattr(run_file(file), name, None)
     if not callable(function):
-        raise ExplainkitError(f"{file} defines no function '{name}'. Check the name after the colon.")
+        raise ExplainkitError(
+            f"{file} defines no function '{name}'. Check the name after the colon."
+        )
     return function
 
 

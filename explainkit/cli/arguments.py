@@ -35,7 +35,9 @@ def key_values(pairs: Sequence[str] | None, flag: str) -> dict[str, str]:
     return values
 
 
-def output_path(out: Path | None, references: Sequence[str], source: Input, own: OwnModel) -> Path | None:
+def output_path(
+    out: Path | None, references: Sequence[str], source: Input, own: OwnModel
+) -> Path | None:
     if out is None or str(out) == "-":
         return None
     files = [text.rpartition(":")[0] if is_code_reference(text) else text for text in references]
@@ -55,7 +57,9 @@ def open_models(
     any_code = any(map(is_code_reference, references))
     for_checkpoints = {} if any_code else options | {"task": None}
     return [
-        load(text, device=machine.device, **(options if is_code_reference(text) else for_checkpoints))
+        load(
+            text, device=machine.device, **(options if is_code_reference(text) else for_checkpoints)
+        )
         for text in references
     ]
 
@@ -78,7 +82,9 @@ def explaining_arguments(explaining: Explaining) -> dict[str, Any]:
     names = explainer_names(explaining.explainers, has_rationale=True)
     bare = [text for text in explaining.budget or () if text.isdecimal()]
     budgets = {name: bare[-1] for name in names if bare and EXPLAINERS.get(name).budget}
-    budgets |= key_values([text for text in explaining.budget or () if text not in bare], "--budget")
+    budgets |= key_values(
+        [text for text in explaining.budget or () if text not in bare], "--budget"
+    )
     values = asdict(explaining)
     del values["budget"]
     return values | {"budgets": {k: int(v) if v.isdecimal() else 0 for k, v in budgets.items()}}

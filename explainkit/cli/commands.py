@@ -178,7 +178,10 @@ def explain(
 
     selection = _selection(source, machine, flags)
     (opened,) = arguments.open_models([model], machine, own, flags)
-    names, limit = explainer_names(options.pop("explainers"), opened.has_rationale), options.pop("limit")
+    names, limit = (
+        explainer_names(options.pop("explainers"), opened.has_rationale),
+        options.pop("limit"),
+    )
     results = streaming.explanations(Runner(opened, **options), selection, names, limit)
     writing.write_json_lines((result.to_json() for result in results), out)
 
@@ -222,6 +225,33 @@ def report(
         import webbrowser
 
         webbrowser.open(page.resolve().as_uri())
+
+
+@app.command()
+@with_groups
+def benchmark(
+    plan: Annotated[Path, typer.Argument(help="Grids of runs, in TOML.", metavar="PLAN.toml")],
+    *,
+    out: Annotated[
+        Path | None, option(None, "The results' folder; PLAN by default.", metavar="DIR")
+    ] = None,
+    workers: Annotated[
+        int | None, option(None, "Runs at a time; one per core by default.", metavar="N")
+    ] = None,
+    machine: Machine,
+) -> None:
+    """Train and score every run of a plan that is not done yet."""
+    arguments.load_plugins(machine.plugin)
+    from explainkit.benchmarking.runner import run_plan
+
+    folder = out or Path(plan.stem)
+    where = {"device": machine.device, "data_dir": machine.data_dir}
+    _, failed = run_plan(plan, folder, workers=workers, plugins=machine.plugin or (), **where)
+    print((folder / "results.md").read_text("utf-8"))
+    if failed:
+        raise ExplainkitError(
+            f"{len(failed)} run(s) failed; see {folder / 'failures.jsonl'}. Running again retries them."
+        )
 
 
 @app.command("list")

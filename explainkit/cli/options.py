@@ -48,7 +48,9 @@ class DataFlags:
     ] = None
     group_column: Annotated[str | None, _file("Groups for the report's shortcut audit.")] = None
     positive_label: Annotated[str | None, _file("The positive one of two classes.")] = None
-    task: Annotated[str | None, _file("binary, multiclass, multilabel or regression.", "KIND")] = None
+    task: Annotated[str | None, _file("binary, multiclass, multilabel or regression.", "KIND")] = (
+        None
+    )
     censored: Annotated[str | None, _file("For values such as >10: drop or bound.", "RULE")] = None
     decimal: Annotated[str | None, _file("The decimal mark: point or comma.", "MARK")] = None
     sheet: Annotated[str | None, _file("The sheet of a workbook.")] = None
@@ -76,7 +78,9 @@ class OwnModel:
     output: Annotated[
         str | None, _own("What it returns: logits, log_probabilities or probabilities.", "KIND")
     ] = None
-    output_key: Annotated[str | None, _own("The prediction's place in a tuple or dict.", "KEY")] = None
+    output_key: Annotated[str | None, _own("The prediction's place in a tuple or dict.", "KEY")] = (
+        None
+    )
     embedding: Annotated[str | None, _own("The module that embeds the nodes.", "MODULE")] = None
     classes: Annotated[str | None, _own("Names of classes 0, 1, ... in your labels.", "A,B")] = None
 

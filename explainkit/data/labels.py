@@ -55,7 +55,9 @@ class Labels:
             if self.options.censored == "bound" and self.task.kind == "regression":
                 bounded = sum(censored_bound(cell) is not None for cell in cells)
                 if bounded:
-                    log.warning("%d censored values of '%s' are read as their bound.", bounded, name)
+                    log.warning(
+                        "%d censored values of '%s' are read as their bound.", bounded, name
+                    )
         return y
 
     def _code(self, name: str, column: int, cell: str) -> float:

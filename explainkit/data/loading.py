@@ -66,7 +66,9 @@ def load_named(name: str, data_dir: files.PathLike | None, options: dict[str, An
         patterns = values["truth_smarts"]
         values["truth_smarts"] = [patterns] if isinstance(patterns, str) else list(patterns)
     dataset = loader(**values, **{key: supplied[key] for key in supplied if key in parameters})
-    plain = {key: value.item() if hasattr(value, "item") else value for key, value in values.items()}
+    plain = {
+        key: value.item() if hasattr(value, "item") else value for key, value in values.items()
+    }
     recipe: dict[str, Any] = {"name": name, "options": plain}
     if "data_dir" in parameters and (folder := files.data_dir(data_dir)):
         recipe["data_dir"] = str(folder.resolve())
@@ -95,7 +97,10 @@ def open_entries(
         key: value
         for key, value in reading.options.items()
         if key in ("censored", "truth_smarts")
-        or (key in ("smiles_column", "id_column", "truth_column", "group_column") and value in source.columns)
+        or (
+            key in ("smiles_column", "id_column", "truth_column", "group_column")
+            and value in source.columns
+        )
     }
     if "truth_column" in options or source.kind == "graphs":
         inherited.pop("truth_smarts", None)
@@ -126,7 +131,11 @@ def _for_model(dataset: Dataset, reading: Reading) -> Dataset:
     if task is None:
         return dataset
     alike = own is not None and (own.kind, own.outputs) == (task.kind, task.outputs)
-    if own and alike and (reading.foreign or (own.names, own.classes) == (task.names, task.classes)):
+    if (
+        own
+        and alike
+        and (reading.foreign or (own.names, own.classes) == (task.names, task.classes))
+    ):
         return dataset
     log.warning("The labels of %s are not the ones that the model predicts.", dataset.name)
     y = dataset.graphs.y.new_full((len(dataset), len(task.names)), math.nan)

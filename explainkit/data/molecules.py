@@ -126,7 +126,9 @@ def featurised_again(dataset: Dataset, featuriser: Featuriser) -> Dataset:
             arrays.append(featurise(parse_smiles(record.smiles or ""), featuriser))
             kept.append(position)
     if lost := len(dataset) - len(kept):
-        log.warning("%d molecules of %s cannot be featurised, and are left out.", lost, dataset.name)
+        log.warning(
+            "%d molecules of %s cannot be featurised, and are left out.", lost, dataset.name
+        )
     if not kept:
         raise ExplainkitError(f"No molecule of {dataset.name} can be featurised. Check --features.")
     index, subset = torch.tensor(kept), dataset.take(kept)
@@ -142,7 +144,9 @@ def smiles_of(molecule: Chem.Mol) -> str:
 def molecule_of(record: Record, atoms: int) -> Chem.Mol | None:
     """A record's molecule, provided that RDKit reads it with the graph's number of atoms."""
     try:
-        molecule = Chem.Mol(record.molecule) if record.molecule else parse_smiles(record.smiles or "")
+        molecule = (
+            Chem.Mol(record.molecule) if record.molecule else parse_smiles(record.smiles or "")
+        )
     except ExplainkitError:
         return None
     return molecule if molecule.GetNumAtoms() == atoms else None
@@ -179,7 +183,9 @@ def parent(molecule: Chem.Mol) -> Chem.Mol:
     if len(Chem.GetMolFrags(molecule)) == 1:
         return molecule
     fragments = Chem.GetMolFrags(molecule, asMols=True, sanitizeFrags=False)
-    largest: Chem.Mol = max(fragments, key=lambda part: (part.GetNumAtoms(), Chem.MolToSmiles(part)))
+    largest: Chem.Mol = max(
+        fragments, key=lambda part: (part.GetNumAtoms(), Chem.MolToSmiles(part))
+    )
     largest.UpdatePropertyCache(strict=False)
     Chem.FastFindRings(largest)
     return largest

@@ -120,14 +120,6 @@ class Task:
             return F.logsigmoid(torch.stack([-out, out], -1))
         return out.log_softmax(-1).unsqueeze(-2)
 
-    def divergence_from_chance(self, out: Tensor) -> Tensor:
-        """[..., C] -> [..., T]: KL(uniform || prediction), or the squared distance to the mean."""
-        if self.kind == "regression":
-            mean = _constant(self.mean or (0.0,), out.device)
-            return ((out - mean) / self._scale(out)).square()
-        log_p = self.log_probabilities(out)
-        return -log_p.mean(-1) - math.log(log_p.shape[-1])
-
     def probabilities(self, out: Tensor) -> Tensor:
         """[..., C]: of the positive class, or of each class; the values in regression."""
         if self.kind == "regression":
@@ -155,7 +147,9 @@ class Task:
         """The user's own name for a coded label; None where it is missing."""
         if not math.isfinite(code):
             return None
-        return float(f"{code:.7g}") if self.kind == "regression" else self.classes[column][int(code)]
+        return (
+            float(f"{code:.7g}") if self.kind == "regression" else self.classes[column][int(code)]
+        )
 
     def find_column(self, wanted: str | int | None) -> int:
         """A task by its name or, failing that, by its number from 0. The first by default."""

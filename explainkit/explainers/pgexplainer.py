@@ -71,7 +71,8 @@ def fit(model: Model, graphs: Graphs, target: Target, run: Run) -> Any:
         # The library adds up the size penalty over a batch, but averages the prediction loss.
         algorithm = PGExplainer(run.budget, edge_size=_EDGE_SIZE / _BATCH_SIZE, edge_ent=0.01)
         algorithm.to(graphs.device).connect(
-            ExplainerConfig("phenomenon", edge_mask_type="object"), ModelConfig(mode, "graph", "raw")
+            ExplainerConfig("phenomenon", edge_mask_type="object"),
+            ModelConfig(mode, "graph", "raw"),
         )
         for epoch in range(run.budget):
             for shim in shims:

@@ -127,7 +127,9 @@ def _checked(scores: Scores, graphs: Graphs) -> Scores:
         ("edge", scores.edges, len(graphs.pairs)),
     ):
         if values is not None and values.shape != (count,):
-            raise NotApplicable(f"it gave {part} scores of shape {list(values.shape)}, not [{count}]")
+            raise NotApplicable(
+                f"it gave {part} scores of shape {list(values.shape)}, not [{count}]"
+            )
         if values is not None and not values.isfinite().all():
             raise NotApplicable(f"its {part} scores are NaN or infinite")
     fields = (scores.nodes, scores.edges, scores.completeness)

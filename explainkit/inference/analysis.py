@@ -121,7 +121,9 @@ class Analysis:
         if explainer.signed and runner.model.task.kind == "regression":
             support = support.abs()
         elif explainer.signed and runner.model.task.is_binary:
-            support = support * torch.where(predicted == target.classes, 1, -1)[graphs.graph_of_node]
+            support = (
+                support * torch.where(predicted == target.classes, 1, -1)[graphs.graph_of_node]
+            )
         elif explainer.signed and not torch.equal(predicted, target.classes):
             support = runner.score(name, graphs, Target(target.column, predicted, predicted)).nodes
         return Trial(name, explainer.signed, len(graphs), seconds, scores, support)
@@ -142,7 +144,9 @@ class Analysis:
     def _run_controls(self) -> None:
         runner, count = self.runner, self.controlled
         graphs, target = self.first(count), self.target.take(slice(count))
-        untrained = replace(runner, model=runner.model.reinitialised(derive_seed(runner.seed, "new")))
+        untrained = replace(
+            runner, model=runner.model.reinitialised(derive_seed(runner.seed, "new"))
+        )
         reseeded = replace(runner, seed=runner.seed + 1)
         untrained.resolve_target()
         reseeded.resolve_target()

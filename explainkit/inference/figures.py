@@ -28,7 +28,9 @@ def evaluation_figures(analysis: Analysis) -> dict[str, Any]:
     runner, dataset, trials = analysis.runner, analysis.dataset, analysis.trials
     task = runner.model.task
     prediction = prediction_metrics(task, analysis.out, dataset.graphs.y)
-    agreements = {name: agreement_per_graph(analysis, t.scores, t.signed) for name, t in trials.items()}
+    agreements = {
+        name: agreement_per_graph(analysis, t.scores, t.signed) for name, t in trials.items()
+    }
     weights = class_weights(analysis.predicted[: analysis.tested].numpy())
     explainers = {
         name: _explainer_figures(analysis, trial, agreements, weights)
@@ -71,7 +73,10 @@ def agreement_per_graph(analysis: Analysis, scores: Scores, signed: bool) -> Per
     figures = [
         truth.agreement(record, sign * nodes, ends, None if edges is None else sign * edges)
         for record, sign, (nodes, ends, edges) in zip(
-            analysis.ordered.records, _signs(analysis, signed), unpacked(scores, graphs), strict=False
+            analysis.ordered.records,
+            _signs(analysis, signed),
+            unpacked(scores, graphs),
+            strict=False,
         )
     ]
     return {key: np.array([each.get(key, np.nan) for each in figures]) for key in _TRUTH_METRICS}
@@ -90,7 +95,9 @@ def _signs(analysis: Analysis, signed: bool) -> list[int]:
     labels = ordered.graphs.y[:, analysis.runner.column].nan_to_num(1).tolist()
     return [
         -1 if label != target and (r.truth is None or r.truth.dtype == bool) else 1
-        for label, target, r in zip(labels, analysis.target.classes.tolist(), ordered.records, strict=True)
+        for label, target, r in zip(
+            labels, analysis.target.classes.tolist(), ordered.records, strict=True
+        )
     ]
 
 
@@ -156,7 +163,12 @@ def _pooled_edge_auc(analysis: Analysis, trial: Trial) -> float | None:
     """One ROC-AUC over the edges of all marked graphs, as GSAT's paper reports it."""
     graphs = analysis.first(_covered(analysis, trial.scores))
     scores, marks = [], []
-    parts = zip(analysis.ordered.records, _signs(analysis, trial.signed), unpacked(trial.scores, graphs), strict=False)
+    parts = zip(
+        analysis.ordered.records,
+        _signs(analysis, trial.signed),
+        unpacked(trial.scores, graphs),
+        strict=False,
+    )
     for record, sign, (nodes, ends, edges) in parts:
         masks = truth.usable_truth(record, len(nodes))
         if edges is not None and masks is not None and masks.dtype == bool:

@@ -99,7 +99,9 @@ class Selection:
     def _introduce(self, model: Model) -> None:
         def sample() -> Graphs:
             if not self.is_own_rows:
-                return load_for_model(self.data, model.reading(), self.data_dir, self.options).graphs
+                return load_for_model(
+                    self.data, model.reading(), self.data_dir, self.options
+                ).graphs
             entries, _ = open_entries(self.data, self.options, model.reading())
             first = list(islice((entry for entry in entries if entry.graph is not None), 64))
             conform(first, entries.features)

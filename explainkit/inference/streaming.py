@@ -39,14 +39,14 @@ def prediction_rows(
 
     def results(block: Block, graphs: Graphs) -> Iterator[dict[str, Any]]:
         out = model.outputs(graphs)
-        decided, confidence = task.decide(out).tolist(), _confidence(task, out).tolist()
+        decided, chances = task.decide(out).tolist(), confidence(task, out).tolist()
         readable = [record for record in block.records if not record.error]
         for i, atoms in enumerate(graphs.sizes.tolist()):
             row: dict[str, Any] = {}
             for column, suffix in enumerate(suffixes):
                 row[f"prediction{suffix}"] = task.label(column, decided[i][column])
                 if task.kind != "regression":
-                    row[f"probability{suffix}"] = float(f"{confidence[i][column]:.7g}")
+                    row[f"probability{suffix}"] = float(f"{chances[i][column]:.7g}")
             if not all(map(math.isfinite, out[i].tolist())):
                 row = {"error": "the model's output is NaN or infinite"}
             if neighbours:
@@ -59,7 +59,9 @@ def prediction_rows(
             found = iter(()) if block.graphs is None else results(block, block.graphs)
             for record in block.records:
                 fields = record.fields if inputs else {"id": record.id, "smiles": record.smiles}
-                row = {new: fields.get(old) for old, new in renamed.items()} | dict.fromkeys(outputs)
+                row = {new: fields.get(old) for old, new in renamed.items()} | dict.fromkeys(
+                    outputs
+                )
                 yield row | ({"error": record.error} if record.error else next(found))
 
     return [*renamed.values(), *outputs], rows()
@@ -98,13 +100,13 @@ def explanations(
                 log.warning("%s", warning)
         budgets = {name: runner.budget(name) for name in names if runner.budget(name)}
         provenance = {"model": model.name, "seed": runner.seed, "budgets": budgets}
-        decided, confidence = task.decide(out)[:, column], _confidence(task, out)[:, column]
+        decided, chances = task.decide(out)[:, column], confidence(task, out)[:, column]
         classified = task.kind != "regression"
         for i, record in enumerate(records):
             yield Explanation(
                 record.id,
                 task.label(column, float(decided[i])),
-                float(confidence[i]) if classified else None,
+                float(chances[i]) if classified else None,
                 task.names[column],
                 task.label(column, int(target.classes[i])) if classified else None,
                 {name: each[i] for name, each in by_name.items()},
@@ -143,7 +145,7 @@ def unpacked(
         yield nodes[node_at[i] : node_at[i + 1]], ends[:, pairs] - node_at[i], own_edges
 
 
-def _confidence(task: Task, out: Tensor) -> Tensor:
+def confidence(task: Task, out: Tensor) -> Tensor:
     probabilities = task.probabilities(out)
     return probabilities.amax(1, keepdim=True) if task.kind == "multiclass" else probabilities
 
@@ -190,4 +192,6 @@ def _watched(blocks: Iterator[Block], title: str | None) -> Iterator[Block]:
     if first and failed == total:
         raise ExplainkitError(f"No row can be read. Row {first.row}: {first.error}. Correct it.")
     if failed:
-        log.warning("%d of %d rows cannot be read; the output gives each one's error.", failed, total)
+        log.warning(
+            "%d of %d rows cannot be read; the output gives each one's error.", failed, total
+        )

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, ClassVar
 
 from torch import Tensor, nn
@@ -16,7 +17,7 @@ from explainkit.data.task import Task
 from explainkit.methods.config import Config
 from explainkit.methods.presets import Setting, shared_values
 from explainkit.nn.backbones import GNN
-from explainkit.nn.inputs import NodeEmbedding
+from explainkit.nn.inputs import NodeEmbedding, NodeEmbeddings
 from explainkit.nn.layers import BatchNorm, Predictor, pool, wide_mlp
 
 Losses = dict[str, Tensor]
@@ -62,7 +63,7 @@ class Method(nn.Module):
         super().__init__()
         self.config, self.features, self.task = config, features, task
         self.epoch = 0
-        self.embedding = self.make_embedding(self.networks)
+        self.embedding = NodeEmbeddings(self.make_embedding() for _ in range(self.networks))
 
     @classmethod
     def preset(cls, setting: Setting) -> dict[str, Any]:
@@ -100,9 +101,17 @@ class Method(nn.Module):
     def end_epoch(self) -> None:
         """Called after an epoch's last step, before validation."""
 
+    def resting(self) -> list[nn.Module]:
+        """The parts that this epoch does not update."""
+        return []
+
     def first_selectable_epoch(self) -> int:
         """Earlier epochs are kept only until this one, and do not count towards the patience."""
-        return 0
+        return int(self.config.select_after * self.config.epochs)
+
+    @cached_property
+    def head_norms(self) -> list[BatchNorm]:
+        return batch_norms(*(head for head in self.modules() if isinstance(head, Predictor)))
 
     def prepare(self, graphs: Graphs) -> Graphs:
         """Add what the model derives from a graph's structure. The undirected edges stay."""
@@ -121,23 +130,22 @@ class Method(nn.Module):
         """[networks * d] the mean of `embed` over the training nodes."""
         return self.embedding.average()
 
-    def make_embedding(self, copies: int) -> NodeEmbedding:
+    def make_embedding(self) -> NodeEmbedding:
         config = self.config
         return NodeEmbedding(
             self.features,
             config.width,
-            copies,
             structure=config.structural_features,
             chirality=config.chirality,
             standardise=config.standardise,
         )
 
-    def make_gnn(self, layers: int | None = None) -> GNN:
+    def make_gnn(self, layers: int | None = None, backbone: str | None = None) -> GNN:
         """A backbone as the settings describe it: `gnn(h, graphs, edge_weight)` -> [N, d]."""
         config = self.config
         return GNN(
             self.features,
-            backbone=config.backbone,
+            backbone=backbone or config.backbone,
             layers=layers or config.layers,
             width=config.width,
             norm=config.norm,
@@ -149,7 +157,9 @@ class Method(nn.Module):
         """A head from [..., d] to the task's outputs; by default a wide two-layer MLP."""
         config = self.config
         if network is None:
-            network = wide_mlp(config.width, self.task.outputs, config.head_norm, config.head_dropout)
+            network = wide_mlp(
+                config.width, self.task.outputs, config.head_norm, config.head_dropout
+            )
         return Predictor(network, self.task)
 
     def pool(self, h: Tensor, graphs: Graphs, mask: Tensor | None = None) -> Tensor:
@@ -158,8 +168,13 @@ class Method(nn.Module):
 
 
 class Separating(Method):
-    """A method that splits a graph into a rationale and the rest, and so can join C2R."""
+    """A method that splits a graph into a rationale and the rest, and so can join C2R.
 
+    Class attributes:
+        reads_rest: `predictor` takes more than the rationale, so C2R cannot share it.
+    """
+
+    reads_rest: ClassVar[bool] = False
     predictor: Predictor
 
     def whole(self, graphs: Graphs, h: Tensor, out: Output) -> Tensor:
@@ -189,10 +204,13 @@ def frozen(*modules: nn.Module) -> Iterator[None]:
             parameter.requires_grad_(True)
 
 
+def batch_norms(*modules: nn.Module) -> list[BatchNorm]:
+    return [layer for part in modules for layer in part.modules() if isinstance(layer, BatchNorm)]
+
+
 @contextmanager
-def untracked(module: nn.Module) -> Iterator[None]:
+def untracked(layers: Sequence[BatchNorm]) -> Iterator[None]:
     """Keep a block's batches out of the running statistics, which must describe the main pass."""
-    layers = [layer for layer in module.modules() if isinstance(layer, BatchNorm)]
     for layer in layers:
         layer.tracking = False
     try:

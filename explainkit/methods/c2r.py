@@ -6,7 +6,7 @@ and the classifier's representation guides the rationale.
 """
 
 import math
-from dataclasses import dataclass, make_dataclass
+from dataclasses import dataclass, make_dataclass, replace
 from typing import Any, ClassVar
 
 import torch
@@ -21,7 +21,7 @@ from explainkit.methods.clustering import k_means
 from explainkit.methods.config import Config, setting
 from explainkit.methods.node_mask import NodeMask
 from explainkit.methods.presets import Setting
-from explainkit.nn.layers import relu_mlp
+from explainkit.nn.layers import Predictor, relu_mlp
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class CooperationConfig(Config):
     distillation_weight: float = setting(1.0, "lambda_dis")
     alignment: str = setting("infonce", "distillation loss", choices=("infonce", "kl", "mse"))
     contrast_temperature: float = setting(0.2, "divides InfoNCE's cosine similarities", 1e-3)
-    share_encoder: bool = setting(False, "one encoder serves both modules")
+    share_encoder: bool = setting(False, "the classifier reuses a network of the rationale module")
 
 
 class GumbelRationale(NodeMask):
@@ -44,14 +44,11 @@ class GumbelRationale(NodeMask):
             return super().preset(setting)
         sparsity = {"molhiv": 0.1, "molsider": 0.5, "moltoxcast": 0.5, "molbbbp": 0.5}
         return super().preset(setting) | {
+            "scorer": "linear",
             "temperature": 1.0,
             "size_weight": 0.01,
             "size_target": sparsity.get(setting.dataset, 0.4),
         }
-
-    def make_scorer(self) -> nn.Module:
-        # Eq. 9's softmax over two logits is the sigmoid of their difference, so one row suffices.
-        return nn.Linear(self.config.width, 1)
 
 
 class Cooperative(Method):
@@ -67,8 +64,9 @@ class Cooperative(Method):
         self.generator = relu_mlp(2 * config.width, config.width, config.width)
         self.register_buffer("centres", torch.zeros(config.environments, config.width))
         if not config.share_encoder:
-            self.classifier_embedding = self.make_embedding(1)
+            self.classifier_embedding = self.make_embedding()
             self.classifier_encoder = self.make_gnn()
+        self.own_predictor = self.make_predictor() if self.Inner.reads_rest else None
         self._rests: list[Tensor] = []
 
     @classmethod
@@ -78,12 +76,17 @@ class Cooperative(Method):
             values |= {"share_encoder": True, "distillation_weight": 0.01}
         return values
 
+    @property
+    def predictor(self) -> Predictor:
+        """Phi, which both modules share."""
+        return self.own_predictor or self.inner.predictor
+
     def forward(self, graphs: Graphs, h: Tensor, edge_weight: Tensor | None = None) -> Output:
         out: Output = self.inner(graphs, h, edge_weight)
-        return out
+        return replace(out, logits=self.predictor(out.rationale)) if self.own_predictor else out
 
     def losses(self, graphs: Graphs, h: Tensor, out: Output) -> Losses:
-        config, y, predictor = self.config, graphs.y, self.inner.predictor
+        config, y, predictor = self.config, graphs.y, self.predictor
         own_losses = self.inner.losses(graphs, h, out)
         whole = self.whole(graphs, h, out)
         with torch.no_grad():
@@ -91,12 +94,16 @@ class Cooperative(Method):
         own = self.environment_of(self._rests[-1])
         moved = self.generate(whole, self.other_environment(own))
         return own_losses | weighted(
-            original=(1, lambda: self.task.loss(predictor(whole), y)),
+            rationale=(self.Inner.reads_rest, lambda: self.task.loss(out.logits, y)),
+            original=("original" not in own_losses, lambda: self.task.loss(predictor(whole), y)),
             counterfactual=(
                 config.counterfactual_weight,
                 lambda: self.task.loss(predictor(moved), y),
             ),
-            cycle=(config.cycle_weight, lambda: -self.information(self.generate(moved, own), whole)),
+            cycle=(
+                config.cycle_weight,
+                lambda: -self.information(self.generate(moved, own), whole),
+            ),
             distillation=(config.distillation_weight, lambda: self.misalignment(out, whole)),
         )
 
@@ -137,7 +144,7 @@ class Cooperative(Method):
         return -self.information(out.rationale, whole)
 
     def other_logits(self, graphs: Graphs, h: Tensor, out: Output) -> dict[str, Tensor]:
-        return {"classifier": self.inner.predictor(self.whole(graphs, h, out))}
+        return {"classifier": self.predictor(self.whole(graphs, h, out))}
 
     def environments(self, graphs: Graphs, h: Tensor, out: Output) -> Tensor:
         return self.environment_of(self.inner.rest(graphs, h, out))
@@ -158,6 +165,9 @@ class Cooperative(Method):
     def end_epoch(self) -> None:
         self.inner.end_epoch()
         self._induce_environments()
+
+    def resting(self) -> list[nn.Module]:
+        return self.inner.resting()
 
     def first_selectable_epoch(self) -> int:
         return self.inner.first_selectable_epoch()

@@ -41,7 +41,8 @@ class CoCo(NodeMask):
     def preset(cls, setting: Setting) -> dict[str, Any]:
         values = super().preset(setting) | {"mixture_samples": setting.pick(8, 8, 16)}
         if setting.tuned:
-            return values
+            # At full weight the partial order is won by leaving nothing outside the rationale.
+            return values | {"order_weight": 0.1}
         return values | {
             "layers": 5,
             "separator_layers": 5,

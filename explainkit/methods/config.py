@@ -53,6 +53,7 @@ class Config:
     schedule: str = setting("constant", "course of the step size", choices=("constant", "cosine"))
     clip_norm: float = setting(0.0, "largest gradient norm; 0 for no limit")
     patience: int = setting(0, "epochs without a better validation metric to stop at; 0 for never")
+    select_after: float = setting(0.0, "share of the epochs that are never the final choice", 0, 1)
     tolerance: float = setting(0.0, "keep a later epoch within this share of the best metric", 0, 1)
     balance_classes: bool = setting(False, "weigh rare classes, and choose decision thresholds")
 
@@ -64,7 +65,9 @@ class Config:
     def summaries(cls) -> dict[str, str]:
         def summary(entry: Field[Any]) -> str:
             choices = entry.metadata.get("choices")
-            return entry.metadata.get("meaning", "") + (f": {', '.join(choices)}" if choices else "")
+            return entry.metadata.get("meaning", "") + (
+                f": {', '.join(choices)}" if choices else ""
+            )
 
         return {entry.name: summary(entry) for entry in fields(cls)}
 

@@ -14,15 +14,15 @@ class Setting:
         preset: "tuned" or "paper".
         domain: "graphs", "molecules" or "images".
         dataset: the name of a benchmark, or "" for the user's own data.
-        task: the kind of label.
         train_graphs: the size of the training split.
+        positive_share: of its labels, in a binary task.
     """
 
     preset: str
     domain: str
     dataset: str
-    task: str
     train_graphs: int
+    positive_share: float = 0.0
 
     @property
     def tuned(self) -> bool:
@@ -52,21 +52,23 @@ def _c2r_protocol(setting: Setting) -> dict[str, Any]:
 
 
 def _tuned(setting: Setting) -> dict[str, Any]:
+    # About equally many graphs are seen whatever the size of the data, within limits.
+    epochs = round(setting.pick(42_000, 100_000, 80_000) / setting.train_graphs)
     return {
-        "layers": 3,
-        "width": setting.pick(32, 64, 64),
-        "norm": "layer",
+        "layers": setting.pick(2, 3, 3),
+        "width": setting.pick(32, 48, 48),
         "aggregation": "saturating",
         "pooling": "norm",
         "two_way": True,
         "structural_features": setting.domain == "graphs",
         "standardise": True,
         "chirality": False,
-        "epochs": 20,
-        "batch_size": 64,
+        "epochs": min(max(epochs, 10), 60),
+        "batch_size": 64 if setting.train_graphs >= 640 else 32,
         "learning_rate": 5e-3,
         "schedule": "cosine",
         "clip_norm": 1.0,
+        "select_after": 0.6,
         "tolerance": 0.005,
         "balance_classes": True,
     }

@@ -4,6 +4,8 @@ Only ranks are used and all explainers get equal sizes, so the scale of the scor
 Every changed graph goes through `Model.prepare` again, which recomputes structural features.
 """
 
+import copy
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -58,7 +60,13 @@ class Deletion:
         self.predicted = task.decide(self.out)[:, column].long()
         spread = float(self.out[:, column].std()) if len(graphs) > 1 else 0.0
         self.scale = task.scale[column] if task.scale else spread or 1.0
-        self.sizes = graphs.sizes[graphs.graph_of_node]
+
+    def take(self, index: Sequence[int]) -> "Deletion":
+        """The same experiments on some of the graphs."""
+        part, rows = copy.copy(self), list(index)
+        part.graphs, part.out = self.graphs.take(rows), self.out[rows]
+        part.predicted = self.predicted[rows]
+        return part
 
     def confidence(self, out: Tensor, index: Tensor | slice = slice(None)) -> Tensor:
         """[G] the probability of the class first predicted, with the threshold moved to 0.5.
@@ -89,7 +97,8 @@ class Deletion:
 
     def top(self, ranks: Tensor, share: float) -> Tensor:
         """[N] the best `share` of each graph: at least one node, and never all."""
-        return ranks < (share * self.sizes).round().minimum(self.sizes - 1).clamp(min=1)
+        sizes = self.graphs.sizes[self.graphs.graph_of_node]
+        return ranks < (share * sizes).round().minimum(sizes - 1).clamp(min=1)
 
     def faithfulness(self, support: Tensor) -> Faithfulness:
         ranks = self.ranks(support)
@@ -102,7 +111,10 @@ class Deletion:
         spared = [lot("robust", i) >= _ROBUST_SHARE for i in range(_ROBUST_SAMPLES)]
         added = [lot("supergraph", share) < share for share in _SUPERGRAPH_SHARES]
         kept = np.stack([self.drop(top) for top in tops])
-        supergraphs = [kept[SHARES.index(_EXPLANATION_SHARE)], *(self.drop(chosen | a) for a in added)]
+        supergraphs = [
+            kept[SHARES.index(_EXPLANATION_SHARE)],
+            *(self.drop(chosen | a) for a in added),
+        ]
         return Faithfulness(
             np.stack([self.drop(~top) for top in tops]),
             kept,

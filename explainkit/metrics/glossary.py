@@ -44,7 +44,9 @@ METRICS = {
         "lower",
     ),
     "similarity": Metric(
-        "Like untrained", "Rank correlation with the scores of a model that learned nothing.", "lower"
+        "Like untrained",
+        "Rank correlation with the scores of a model that learned nothing.",
+        "lower",
     ),
     "stability": Metric("Stability", "Rank correlation between two seeds."),
     "cost": Metric("ms per graph", "Time taken on the machine that made the report.", "lower"),

@@ -54,7 +54,9 @@ def _threshold(probability: np.ndarray, positive: np.ndarray) -> float:
         return np.searchsorted(np.sort(scores), cuts, side="right") / len(scores)
 
     balanced = (share_below(probability[~positive]) + 1 - share_below(probability[positive])) / 2
-    return float(cuts[balanced.argmax()]) if balanced.max() > balanced[0] + _WORTHWHILE_GAIN else 0.5
+    return (
+        float(cuts[balanced.argmax()]) if balanced.max() > balanced[0] + _WORTHWHILE_GAIN else 0.5
+    )
 
 
 def _columns(task: Task, out: Tensor, y: Tensor) -> list[tuple[np.ndarray, ...]]:

@@ -35,7 +35,10 @@ def usable_truth(record: Record, nodes: int) -> np.ndarray | None:
 
 
 def agreement(
-    record: Record, nodes: np.ndarray, ends: np.ndarray | None = None, edges: np.ndarray | None = None
+    record: Record,
+    nodes: np.ndarray,
+    ends: np.ndarray | None = None,
+    edges: np.ndarray | None = None,
 ) -> dict[str, float]:
     """One graph's figures for node scores [n] and for the scores [p] of the edges `ends` [2, p].
 
@@ -107,7 +110,9 @@ def best_feature(
 def _candidates(graphs: Graphs, molecular: bool) -> Iterator[tuple[str, Any]]:
     x = graphs.x.cpu().numpy()
     named = molecular and x.shape[1] == len(ATOM_COLUMN_NAMES)
-    columns = {ATOM_COLUMN_NAMES[i] if named else f"feature {i}": x[:, i] for i in range(x.shape[1])}
+    columns = {
+        ATOM_COLUMN_NAMES[i] if named else f"feature {i}": x[:, i] for i in range(x.shape[1])
+    }
     if "structure" in graphs.node_data:
         for steps, column in zip(WALK_LENGTHS, graphs.node_data["structure"].T, strict=True):
             columns[f"{steps}-step return probability"] = column.cpu().numpy()

@@ -50,7 +50,9 @@ def find_sites(
         pass
     if sites and not any(isinstance(m, MessagePassing) for m in sites[0].call.module.modules()):
         return sites[:1]
-    raise ExplainkitError("The model's node embedding layer was not found. Name it with --embedding.")
+    raise ExplainkitError(
+        "The model's node embedding layer was not found. Name it with --embedding."
+    )
 
 
 def _node_level_calls(

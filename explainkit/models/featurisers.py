@@ -59,4 +59,6 @@ def _renumbered(graph: GraphArrays, number: np.ndarray) -> GraphArrays:
     """Node i becomes node `number[i]`."""
     order = number.argsort()
     node_data = {name: values[order] for name, values in graph.node_data.items()}
-    return replace(graph, x=graph.x[order], edge_index=number[graph.edge_index], node_data=node_data)
+    return replace(
+        graph, x=graph.x[order], edge_index=number[graph.edge_index], node_data=node_data
+    )

@@ -66,7 +66,9 @@ def _build(reference: str, weights: PathLike | None, device: str, options: dict[
             f"{reference} failed: {first_line(error)}. It must take no arguments and return a model."
         ) from error
     if weights is None:
-        log.warning("No --weights were given, so the model is explained as %s builds it.", reference)
+        log.warning(
+            "No --weights were given, so the model is explained as %s builds it.", reference
+        )
     elif isinstance(module, nn.Module):
         _load_weights(module, Path(weights))
     if isinstance(features := options.get("features"), str) and is_code_reference(features):

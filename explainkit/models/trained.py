@@ -33,7 +33,9 @@ def build_method(checkpoint: Checkpoint, seed: int) -> Method:
         )
     kind = METHODS.get(checkpoint.method)
     with seeded(seed, cpu := torch.device("cpu")), cpu:
-        return kind(kind.Config.from_values(checkpoint.config), checkpoint.features, checkpoint.task)
+        return kind(
+            kind.Config.from_values(checkpoint.config), checkpoint.features, checkpoint.task
+        )
 
 
 class TrainedModel(Model):

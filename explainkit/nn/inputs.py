@@ -1,6 +1,7 @@
 """From a graph's raw features to node embeddings."""
 
 from itertools import accumulate
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -11,12 +12,9 @@ from explainkit.data.sparse import Sparse
 from explainkit.data.structure import WALK_LENGTHS
 
 
-def category_table(categories: tuple[int, ...], width: int, copies: int = 1) -> nn.Parameter:
-    """[sum of categories, copies * width]: the embedding tables of all columns, stacked."""
-    blocks = [
-        torch.cat([nn.init.xavier_uniform_(torch.empty(count, width)) for _ in range(copies)], 1)
-        for count in categories
-    ]
+def category_table(categories: tuple[int, ...], width: int) -> nn.Parameter:
+    """[sum of categories, width]: the embedding tables of all columns, stacked."""
+    blocks = [nn.init.xavier_uniform_(torch.empty(count, width)) for count in categories]
     return nn.Parameter(torch.cat(blocks))
 
 
@@ -26,10 +24,7 @@ def table_starts(categories: tuple[int, ...]) -> Tensor:
 
 
 class NodeEmbedding(nn.Module):
-    """[N, copies * width]: an independent embedding for each of a method's networks, side by side.
-
-    Categories are looked up and added; real values and structural features are mapped linearly.
-    """
+    """[N, width]: categories are looked up and added; real values are mapped linearly."""
 
     starts: Tensor
     columns: Tensor
@@ -41,7 +36,6 @@ class NodeEmbedding(nn.Module):
         self,
         features: Features,
         width: int,
-        copies: int,
         *,
         structure: bool,
         chirality: bool,
@@ -53,8 +47,9 @@ class NodeEmbedding(nn.Module):
         columns = [column for column in range(len(categories)) if column != ignored]
         values = (0 if categories else features.node_columns) + structure * len(WALK_LENGTHS)
         self.structure, self.standardise = structure, standardise
-        self.table = category_table(categories, width, copies) if categories else None
-        self.linear = nn.Linear(values, width * copies) if values else None
+        self._lookup_key = (categories, ignored)
+        self.table = category_table(categories, width) if categories else None
+        self.linear = nn.Linear(values, width) if values else None
         if self.linear is not None and standardise:
             # Start from nearly equal nodes, so that noisy features do not drown the structure.
             nn.init.normal_(self.linear.weight, std=0.1 / values**0.5)
@@ -78,14 +73,16 @@ class NodeEmbedding(nn.Module):
     def forward(self, graphs: Graphs) -> Tensor:
         parts = []
         if self.table is not None:
-            lookups = Sparse.from_lookups(self._rows(graphs), len(self.table))
-            parts.append(lookups.multiply(self.table))
+            if self._lookup_key not in graphs.memo:
+                lookups = Sparse.from_lookups(self._rows(graphs), len(self.table))
+                graphs.memo[self._lookup_key] = lookups
+            parts.append(cast(Sparse, graphs.memo[self._lookup_key]).multiply(self.table))
         if self.linear is not None:
             parts.append(self._project(self._values(graphs)))
         return sum(parts[1:], parts[0])
 
     def average(self) -> Tensor:
-        """[copies * width] the mean embedding of the training nodes."""
+        """[width] the mean embedding of the training nodes."""
         parts = [] if self.table is None else [self.frequencies @ self.table]
         parts += [] if self.linear is None else [self._project(self.mean)]
         return sum(parts[1:], parts[0])
@@ -102,3 +99,14 @@ class NodeEmbedding(nn.Module):
         parts = [graphs.x] if self.table is None else []
         parts += [graphs.node_data["structure"]] if self.structure else []
         return torch.cat([part.to(self.mean.dtype) for part in parts], 1)
+
+
+class NodeEmbeddings(nn.ModuleList):
+    """[N, networks * width]: an independent embedding for each of a method's networks."""
+
+    def forward(self, graphs: Graphs) -> Tensor:
+        parts = [embedding(graphs) for embedding in self]
+        return torch.cat(parts, 1) if len(parts) > 1 else cast(Tensor, parts[0])
+
+    def average(self) -> Tensor:
+        return torch.cat([cast(NodeEmbedding, embedding).average() for embedding in self])

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from explainkit.data.graphs import Graphs
-from explainkit.methods.base import Losses, Method, untracked
+from explainkit.methods.base import Losses, Method, frozen, untracked
 from explainkit.metrics.prediction import main_metric, with_thresholds
 from explainkit.progress import Advance, progress
 from explainkit.runtime import derive_seed, seeded
@@ -98,13 +98,14 @@ def train_epoch(
     shuffled = graphs.take(torch.randperm(len(graphs), device="cpu"))
     totals: dict[str, list[Tensor]] = defaultdict(list)
     seen = 0
-    for batch in shuffled.batches(config.batch_size):
-        seen += len(batch)
-        for group in optimiser.param_groups:
-            group["lr"] = _step_size(config, (epoch + seen / len(graphs)) / config.epochs)
-        for name, term in train_step(method, optimiser, batch).items():
-            totals[name].append(term.detach())
-        advance(len(batch) / len(graphs))
+    with frozen(*method.resting()):
+        for batch in shuffled.batches(config.batch_size):
+            seen += len(batch)
+            for group in optimiser.param_groups:
+                group["lr"] = _step_size(config, (epoch + seen / len(graphs)) / config.epochs)
+            for name, term in train_step(method, optimiser, batch).items():
+                totals[name].append(term.detach())
+            advance(len(batch) / len(graphs))
     method.end_epoch()
     return {name: float(torch.stack(terms).mean()) for name, terms in totals.items()}
 
@@ -112,7 +113,7 @@ def train_epoch(
 def train_step(method: Method, optimiser: torch.optim.Optimizer, batch: Graphs) -> Losses:
     h = method.embed(batch)
     out = method(batch, h)
-    with untracked(getattr(method, "inner", method).predictor):
+    with untracked(method.head_norms):
         terms = method.losses(batch, h, out)
     optimiser.zero_grad()
     torch.stack(list(terms.values())).sum().backward()

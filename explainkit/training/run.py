@@ -1,6 +1,5 @@
 """A training run: from names and settings to a checkpoint that is saved after every epoch."""
 
-import tomllib
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
@@ -10,8 +9,8 @@ import torch
 
 from explainkit.data.dataset import Dataset
 from explainkit.data.loading import load_dataset
-from explainkit.errors import ExplainkitError, first_line, listed, log, unknown_name
-from explainkit.files import PathLike, check_not_input, check_writable
+from explainkit.errors import ExplainkitError, listed, log, unknown_name
+from explainkit.files import PathLike, check_not_input, check_writable, read_toml
 from explainkit.methods import METHODS
 from explainkit.methods.presets import PRESETS, Setting
 from explainkit.models.trained import TrainedModel, build_method
@@ -51,7 +50,7 @@ def train(
     if preset not in PRESETS:
         raise unknown_name("preset", preset, PRESETS)
     shortcuts = {"backbone": backbone, "epochs": epochs}
-    overrides = _read_config(config) | dict(settings or {})
+    overrides = (read_toml(config) if config else {}) | dict(settings or {})
     overrides |= {key: value for key, value in shortcuts.items() if value is not None}
     kind.Config.check_values(overrides)
     target = resolve_device(device)
@@ -85,21 +84,6 @@ def _fit(checkpoint: Checkpoint, dataset: Dataset, device: torch.device, path: P
         raise ExplainkitError(
             f"Training stopped: {error}; {kept or 'no checkpoint was written'}. "
             "Try a lower --set learning_rate=."
-        ) from error
-
-
-def _read_config(path: PathLike | None) -> dict[str, Any]:
-    if path is None:
-        return {}
-    try:
-        content = Path(path).read_bytes()
-        utf16 = content[:2] in (b"\xff\xfe", b"\xfe\xff")
-        return tomllib.loads(content.decode("utf-16" if utf16 else "utf-8-sig", errors="replace"))
-    except OSError as error:
-        raise ExplainkitError(f"Cannot read {path}: {error.strerror}. Check --config.") from error
-    except tomllib.TOMLDecodeError as error:
-        raise ExplainkitError(
-            f"{path} is not valid TOML: {first_line(error)}. Write one `key = value` per line."
         ) from error
 
 
@@ -141,7 +125,8 @@ def _new_checkpoint(
         )
     training = dataset.split("train")
     benchmark = dataset.recipe.get("name", "")
-    setting = Setting(preset, dataset.domain, benchmark, task.kind, len(training))
+    positive_share = float(training.graphs.y.nanmean()) if task.is_binary else 0.0
+    setting = Setting(preset, dataset.domain, benchmark, len(training), positive_share)
     config = kind.Config.from_values(kind.preset(setting) | overrides)
     neighbours = None
     if dataset.domain == "molecules" and not benchmark:

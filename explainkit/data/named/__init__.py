@@ -27,7 +27,10 @@ DATASETS: "Registry[Callable[..., Dataset]]" = Registry(
     {
         "spmotif": ("spmotif:load", "Generated graphs whose base is a shortcut to their motif"),
         "nci": ("nci:load", "RDKit's NCI molecules, labelled by a SMARTS pattern; no download"),
-        "mnist75sp": ("mnist75sp:load", "MNIST digits as superpixel graphs, with noisy test graphs"),
+        "mnist75sp": (
+            "mnist75sp:load",
+            "MNIST digits as superpixel graphs, with noisy test graphs",
+        ),
         **{name: ("ogb:load", f"OGB: {summary}") for name, summary in _OGB.items()},
     },
 )

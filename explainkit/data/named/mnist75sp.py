@@ -43,7 +43,9 @@ def load(data_dir: Path | None = None, graphs: int = 5000) -> Dataset:
     )
     held_out = graphs // 5
     if not 0 < held_out <= min(len(test_digits), len(digits) - graphs):
-        raise ExplainkitError(f"MNIST cannot supply {graphs} training graphs. Ask for another count.")
+        raise ExplainkitError(
+            f"MNIST cannot supply {graphs} training graphs. Ask for another count."
+        )
     rng = np.random.default_rng(0)
     chosen = rng.permutation(len(digits))[: graphs + held_out]
     images = np.concatenate([pixels[chosen], test_pixels[:held_out]])

@@ -43,7 +43,8 @@ def load(bias: float = 0.9, draw: int = 0, graphs: int = 3000) -> Dataset:
             graph, truth = _graph(motif, base, ranges[base], rng)
             arrays.append(graph)
             labels.append([label])
-            records.append(Record(f"g{len(records)}", truth=truth[None], groups={"base": base}))
+            groups = {"motif and base": f"{motif} on {base}"}
+            records.append(Record(f"g{len(records)}", truth=truth[None], groups=groups))
     return Dataset(
         "spmotif",
         pack(arrays, np.array(labels)),

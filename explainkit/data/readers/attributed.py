@@ -118,4 +118,7 @@ def _numbers(value: Any) -> list[float]:
     if isinstance(value, str):
         value = value.strip("[]() ").replace(",", " ").split()
     items = value if isinstance(value, list | tuple) else [value]
-    return [_WORDS[v.lower()] if str(v).lower() in _WORDS and isinstance(v, str) else float(v) for v in items]
+    return [
+        _WORDS[v.lower()] if str(v).lower() in _WORDS and isinstance(v, str) else float(v)
+        for v in items
+    ]

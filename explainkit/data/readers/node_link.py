@@ -74,7 +74,9 @@ def _row(number: int, item: Any) -> Row:
         listed_nodes = [_node(i, node) for i, node in enumerate(nodes)]
         listed_edges = [_edge(i, edge) for i, edge in enumerate(edges)]
     except ExplainkitError as error:
-        return Row(number, attributed_row(number, loose | graph, [], [], False).fields, error=str(error))
+        return Row(
+            number, attributed_row(number, loose | graph, [], [], False).fields, error=str(error)
+        )
     directed = str(parts.get("directed")).lower() in ("true", "1")
     return attributed_row(number, loose | graph, listed_nodes, listed_edges, directed)
 

@@ -32,11 +32,15 @@ def read_tu(folder: Path, options: DataOptions, expected: Features | None = None
     if owner is None or ends is None or len(owner) == 0:
         raise ExplainkitError(f"{folder.name} has no *_graph_indicator.txt with nodes. Add it.")
     if (len(ends) and ends.shape[1] != 2) or not np.isin(ends, np.arange(len(owner)) + 1).all():
-        raise ExplainkitError(f"Each line of {anchor.name} must be two nodes from 1 to {len(owner)}.")
+        raise ExplainkitError(
+            f"Each line of {anchor.name} must be two nodes from 1 to {len(owner)}."
+        )
     ends = ends.reshape(-1, 2).astype(np.int64) - 1
     names, graph_of_node = np.unique(owner[:, 0], return_inverse=True)
     if (graph_of_node[ends[:, 0]] != graph_of_node[ends[:, 1]]).any():
-        raise ExplainkitError(f"An edge of {anchor.name} joins two graphs. Check the indicator file.")
+        raise ExplainkitError(
+            f"An edge of {anchor.name} joins two graphs. Check the indicator file."
+        )
 
     known = (expected.node_types, expected.edge_types) if expected else ((), ())
     node_labels = table("node_labels", len(owner))

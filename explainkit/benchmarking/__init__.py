@@ -1,0 +1,1 @@
+"""Grids of training runs: plans, their execution, and tables of their results."""

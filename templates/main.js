@@ -1,0 +1,9 @@
+// The explorer starts first, since unpacking Plotly takes longer. `data-ready` tells how far it is.
+
+const root = document.documentElement;
+const findings = JSON.parse(await unpack("packed-findings"));
+root.classList.add("scripted");
+startExplorer(findings);
+root.dataset.ready = "explorer";
+await startCharts(findings);
+root.dataset.ready = "charts";
