@@ -20,7 +20,7 @@ from explainkit.models.base import Model
 
 _ELEMENTWISE = {
     *("relu", "relu6", "leaky_relu", "elu", "selu", "celu", "gelu", "silu", "mish", "prelu"),
-    *("sigmoid", "tanh", "hardtanh", "softplus"),
+    *("sigmoid", "tanh", "hardtanh", "softplus", "square", "sqrt"),
 }
 _WITHOUT_RULE = {
     "layer_norm": "layer normalisation",
@@ -29,7 +29,6 @@ _WITHOUT_RULE = {
     "exp": "attention",
     "scatter_reduce": "a maximum or minimum",
     "gru_cell": "a recurrent cell",
-    "sqrt": "a norm or deviation",
 }
 
 

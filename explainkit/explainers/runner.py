@@ -110,8 +110,9 @@ def score_warnings(name: str, scores: Scores, graphs: Graphs) -> list[str]:
     if scores.completeness is not None:
         error = float(scores.completeness.mean())
         if error > _LARGE_COMPLETENESS_ERROR:
-            remedy = "; a larger --budget helps" if EXPLAINERS.get(name).budget else ""
-            notes.append(f"misses the change in output by {error:.0%} on average{remedy}")
+            cause = "it has no rule for some steps of this model, such as products"
+            remedy = "a larger --budget helps" if EXPLAINERS.get(name).budget else cause
+            notes.append(f"misses the change in output by {error:.0%} on average; {remedy}")
     return [f"{name} {note}." for note in notes]
 
 

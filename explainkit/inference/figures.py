@@ -151,6 +151,7 @@ def _faithfulness(trial: Trial, random: Trial, weights: np.ndarray) -> dict[str,
         "robust_fidelity_plus": mean(own.robust_removed, weights),
         "robust_fidelity_minus": mean(own.robust_kept, weights),
         "supergraph_change": mean(own.supergraph, weights),
+        "subgraph_share": mean(own.subgraph_share, weights),
         "curves": {
             "shares": list(SHARES),
             "removed": [mean(row, weights) for row in own.removed],

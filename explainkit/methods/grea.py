@@ -12,7 +12,7 @@ from explainkit.methods.node_mask import NodeMask, NodeMaskConfig
 from explainkit.methods.presets import Setting
 
 # What the code of GREA, and that of graph DARE which builds on it, sets on every data set.
-ALTERNATING = {"pooling": "sum", "head_dropout": 0.5, "separator_period": 4, "size_weight": 1.0}
+ALTERNATING = {"pooling": "sum", "separator_period": 4, "size_weight": 1.0}
 _SIZES = {"molhiv": 0.1, "molbbbp": 0.2, "molbace": 0.55, "molsider": 0.65, "moltoxcast": 0.7}
 
 

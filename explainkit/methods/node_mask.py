@@ -40,6 +40,7 @@ class NodeMaskConfig(Config):
     smoothness_weight: float = setting(0.0, "weight of the mask's differences across edges")
     mask_messages: bool = setting(False, "the mask also scales the messages that a node sends")
     supervise_separator: bool = setting(False, "the separator's network also predicts the label")
+    noiseless_share: float = setting(0.0, "training graphs that get the mask without noise", 0, 1)
     negative_gradient: float = setting(1.0, "how much negative graphs teach the mask", 0, 1)
 
 
@@ -66,22 +67,23 @@ class NodeMask(Separating):
         values = super().preset(setting)
         if not setting.tuned:
             return values
-        values |= {"separator_layers": 3, "temperature": 1.0, "prior_warmup": 0.3}
+        values |= {"separator_layers": 3, "supervise_separator": True, "prior_warmup": 0.3}
         if setting.domain != "molecules":
             return values | {
                 "scorer": "linear",
-                "separator_layers": 4,
-                "size_target": setting.pick(0.1, 0.3, None),
-                "prior_weight": 0.2,
-                "smoothness_weight": 1.0,
+                "temperature": 0.3,
+                "size_target": setting.pick(0.02, 0.2, None),
+                "prior_weight": 0.02,
+                "smoothness_weight": 0.02,
             }
         return values | {
+            "temperature": 1.0,
             "size_target": 0.3,
             "prior_weight": 0.1,
             "mask_messages": True,
-            "supervise_separator": True,
+            "noiseless_share": 0.5,
             # Where positives are the norm, the evidence more likely lies in the negatives.
-            "negative_gradient": 0.1 if setting.positive_share < 0.7 else 1.0,
+            "negative_gradient": 0.2 if setting.positive_share < 0.7 else 1.0,
         }
 
     def forward(self, graphs: Graphs, h: Tensor, edge_weight: Tensor | None = None) -> Output:
@@ -101,11 +103,15 @@ class NodeMask(Separating):
         return Output(self.predictor(rationale), scores, None, rationale, kept)
 
     def training_mask(self, graphs: Graphs, logits: Tensor) -> Tensor:
-        """[N] a sample (C2R's Eq. 10), through which negatives send only a share of their gradient."""
+        """[N] a sample of the mask (C2R's Eq. 10)."""
         config = self.config
         mask = (
             relaxed_sample(logits, config.temperature) if config.temperature else logits.sigmoid()
         )
+        if config.noiseless_share:
+            # These graphs show the predictor what it will meet in use; they do not train the mask.
+            noiseless = torch.rand(len(graphs), device=graphs.device) < config.noiseless_share
+            mask = torch.where(noiseless[graphs.graph_of_node], logits.detach().sigmoid(), mask)
         if config.negative_gradient == 1 or not self.task.is_binary:
             return mask
         share = torch.where((graphs.y == 1).any(1), 1.0, config.negative_gradient)

@@ -38,7 +38,7 @@ def shared_values(setting: Setting) -> dict[str, Any]:
 
 
 def _c2r_protocol(setting: Setting) -> dict[str, Any]:
-    """Section 5.3 of the C2R paper, with the depths and batch sizes of its authors' code."""
+    """Section 5.3 of the C2R paper, and its authors' code where the text is silent."""
     molecule_layers = {"molbbbp": 2, "moltoxcast": 2, "molsider": 5}.get(setting.dataset, 4)
     return {
         "layers": setting.pick(2, 2, molecule_layers),
@@ -47,15 +47,18 @@ def _c2r_protocol(setting: Setting) -> dict[str, Any]:
         "epochs": setting.pick(20, 30, 150),
         "patience": setting.pick(0, 0, 40),
         "learning_rate": setting.pick(1e-2, 1e-2, 1e-3),
-        "dropout": setting.pick(0.0, 0.0, 0.5),
+        "dropout": setting.pick(0.3, 0.3, 0.5),
+        "head_dropout": 0.5,
+        "weight_decay": setting.pick(1e-3, 1e-3, 5e-6),
+        "schedule": setting.pick("cosine", "cosine", "constant"),
     }
 
 
 def _tuned(setting: Setting) -> dict[str, Any]:
     # About equally many graphs are seen whatever the size of the data, within limits.
-    epochs = round(setting.pick(42_000, 100_000, 80_000) / setting.train_graphs)
+    epochs = round(setting.pick(42_000, 60_000, 60_000) / setting.train_graphs)
     return {
-        "layers": setting.pick(2, 3, 3),
+        "layers": 3,
         "width": setting.pick(32, 48, 48),
         "aggregation": "saturating",
         "pooling": "norm",
@@ -63,7 +66,7 @@ def _tuned(setting: Setting) -> dict[str, Any]:
         "structural_features": setting.domain == "graphs",
         "standardise": True,
         "chirality": False,
-        "epochs": min(max(epochs, 10), 60),
+        "epochs": min(max(epochs, 8), 60),
         "batch_size": 64 if setting.train_graphs >= 640 else 32,
         "learning_rate": 5e-3,
         "schedule": "cosine",

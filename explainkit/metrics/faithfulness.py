@@ -20,8 +20,8 @@ from explainkit.runtime import derive_seed
 SHARES = (0.05, 0.1, 0.2, 0.3, 0.5)
 _EXPLANATION_SHARE = 0.2
 _ROBUST_SHARE, _ROBUST_SAMPLES = 0.5, 2
-_SUPERGRAPH_SHARES = (0.1, 0.3, 0.5, 0.7)
-_CANDIDATE_CUTS = 6
+_SUPERGRAPH_SHARES = (0.2, 0.5, 0.8)
+_CANDIDATE_CUTS = 4
 # A set keeps the prediction if the confidence falls by no more than this, and the class stays.
 _KEEPING_DROP = 0.1
 
@@ -35,7 +35,8 @@ class Faithfulness:
         kept: [S, G] with only the top share (fidelity-, sufficiency). Lower is better.
         robust_removed: [G] without a random half of the top 20 %.
         robust_kept: [G] without a random half of the other nodes.
-        supergraph: [G] the largest change over random supergraphs of the top 20 %.
+        supergraph: [G] the largest change over random supergraphs of `Deletion.subgraph`.
+        subgraph_share: [G] the share of the nodes that this subgraph holds.
     """
 
     removed: np.ndarray
@@ -43,6 +44,7 @@ class Faithfulness:
     robust_removed: np.ndarray
     robust_kept: np.ndarray
     supergraph: np.ndarray
+    subgraph_share: np.ndarray
 
     @property
     def score(self) -> np.ndarray:
@@ -110,24 +112,21 @@ class Deletion:
 
         spared = [lot("robust", i) >= _ROBUST_SHARE for i in range(_ROBUST_SAMPLES)]
         added = [lot("supergraph", share) < share for share in _SUPERGRAPH_SHARES]
-        kept = np.stack([self.drop(top) for top in tops])
-        supergraphs = [
-            kept[SHARES.index(_EXPLANATION_SHARE)],
-            *(self.drop(chosen | a) for a in added),
-        ]
+        subgraph = self.subgraph(support)
         return Faithfulness(
             np.stack([self.drop(~top) for top in tops]),
-            kept,
+            np.stack([self.drop(top) for top in tops]),
             np.mean([self.drop(~chosen | spare) for spare in spared], 0),
             np.mean([self.drop(chosen | spare) for spare in spared], 0),
-            np.abs(supergraphs).max(0),
+            np.abs([self.drop(subgraph | extra) for extra in added]).max(0),
+            self.graphs.mean_nodes(subgraph.double()).numpy(),
         )
 
-    def subgraph(self, support: Tensor) -> tuple[Tensor, Tensor]:
-        """The explanation as a set of nodes [N], and whether it keeps the prediction [G].
+    def subgraph(self, support: Tensor) -> Tensor:
+        """[N] the explanation as a set of nodes.
 
         Of the top-ranked sets that keep the prediction, it is the one that ends at the largest
-        fall in score. The sets at the six largest falls within the top half or top eight are
+        fall in score. The sets at the four largest falls within the top half or top eight are
         tried; if none keeps the prediction, the first of them stands.
         """
         graphs, ranks = self.graphs, self.ranks(support)
@@ -138,15 +137,19 @@ class Deletion:
                 best = falls.argsort(descending=True, stable=True)[:_CANDIDATE_CUTS] + 1
                 cuts[graph] = best[0]
                 cuts[graph, : len(best)] = best
-        size, keeps = cuts[:, 0].clone(), torch.zeros(len(graphs), dtype=torch.bool, device="cpu")
-        before = self.confidence(self.out)
+        size, waiting = cuts[:, 0].clone(), torch.arange(len(graphs), device="cpu")
         for cut in cuts.T:
-            if len(waiting := (~keeps).nonzero()[:, 0]) == 0:
-                break
-            trial = graphs.subgraphs(ranks < cut[graphs.graph_of_node]).take(waiting)
-            out = self.model.outputs(trial)
-            holds = before[waiting] - self.confidence(out, waiting) <= _KEEPING_DROP
-            if self.model.task.kind != "regression":
-                holds &= self.model.task.decide(out)[:, self.column] == self.predicted[waiting]
-            size[waiting[holds]], keeps[waiting[holds]] = cut[waiting[holds]], True
-        return ranks < size[graphs.graph_of_node], keeps
+            inside = ranks < cut[graphs.graph_of_node]
+            # Cutting a set's edges changes how its rim looks, so it is also tried with that context.
+            touching = graphs.pairs.ends[:, inside[graphs.pairs.ends].any(0)].flatten()
+            for keep in (inside, inside.index_fill(0, touching, True)):
+                holds = self._keeps_prediction(keep, waiting)
+                size[waiting[holds]], waiting = cut[waiting[holds]], waiting[~holds]
+        return ranks < size[graphs.graph_of_node]
+
+    def _keeps_prediction(self, keep: Tensor, index: Tensor) -> Tensor:
+        out, task = self.model.outputs(self.graphs.subgraphs(keep).take(index)), self.model.task
+        holds = self.confidence(self.out)[index] - self.confidence(out, index) <= _KEEPING_DROP
+        if task.kind == "regression":
+            return holds
+        return holds & (task.decide(out)[:, self.column] == self.predicted[index])

@@ -40,9 +40,10 @@ METRICS = {
     ),
     "supergraph_change": Metric(
         "Worst supergraph",
-        "The largest change when random nodes join the top ones; high if they only encode the label.",
+        "The largest change when random nodes join the subgraph; high if it only encodes a label.",
         "lower",
     ),
+    "subgraph_share": Metric("Subgraph size", "The share of nodes in that subgraph.", "lower"),
     "similarity": Metric(
         "Like untrained",
         "Rank correlation with the scores of a model that learned nothing.",

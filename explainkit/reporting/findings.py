@@ -136,7 +136,7 @@ def _subgraphs(analysis: Analysis, source: str | None) -> tuple[list[list[int]],
     if source is None or analysis.trials[source].faithfulness is None:
         return [[] for _ in range(count)], []
     deletion = analysis.deletion(count)
-    chosen, _ = deletion.subgraph(analysis.trials[source].support)
+    chosen = deletion.subgraph(analysis.trials[source].support)
     nodes = [part.nonzero()[:, 0].tolist() for part in chosen.split(deletion.graphs.sizes.tolist())]
     scored = deletion.take(range(analysis.scored))
     return nodes, recurring_patterns(analysis, scored, nodes[: analysis.scored])

@@ -1,0 +1,93 @@
+import csv
+from functools import cache
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import torch
+from hypothesis import strategies as st
+from rdkit import Chem
+
+from explainkit.data.dataset import GraphArrays, pack
+from explainkit.data.features import Features
+from explainkit.data.molecules import shipped_molecules
+from explainkit.data.task import Task
+from explainkit.methods import METHODS
+from explainkit.methods.presets import Setting
+
+ROOT = Path(__file__).parent.parent
+TASKS = {
+    "binary": Task("binary", ("y",), ((0, 1),)),
+    "multiclass": Task("multiclass", ("y",), ((0, 1, 2),)),
+    "multilabel": Task("multilabel", ("a", "b"), ((0, 1), (0, 1))),
+    "regression": Task("regression", ("y",)),
+}
+
+
+@cache
+def assay_rows(count):
+    """A header and real molecules, which are active if they hold a benzene ring."""
+    ring = Chem.MolFromSmarts("c1ccccc1")
+    rows = [
+        (f"NCI{number}", smiles, "active" if molecule.HasSubstructMatch(ring) else "inactive")
+        for number, smiles, molecule in islice(shipped_molecules(step=7), count)
+    ]
+    return [("name", "smiles", "activity"), *rows]
+
+
+def write_csv(path, rows, encoding="utf-8", **dialect):
+    with path.open("w", encoding=encoding, newline="") as file:
+        csv.writer(file, **{"lineterminator": "\n", **dialect}).writerows(rows)
+    return path
+
+
+def undirected(x, edges, edge_attr=None):
+    ends = np.array(edges, np.int64).reshape(-1, 2)
+    both = None if edge_attr is None else np.concatenate([edge_attr, edge_attr])
+    return GraphArrays(np.array(x, np.float32), np.concatenate([ends, ends[:, ::-1]]).T, both)
+
+
+def packed(*arrays, y=None):
+    return pack(arrays, np.full((len(arrays), 1), np.nan) if y is None else np.array(y, float))
+
+
+def toy_graphs(count=8, kind="multiclass", seed=0):
+    """Paths with a chord, whose nodes' features lean towards the graph's class."""
+    rng, arrays, labels = np.random.default_rng(seed), [], []
+    for i in range(count):
+        size, code = int(rng.integers(5, 9)), i % (3 if kind in ("multiclass", "regression") else 2)
+        edges = [(v, v + 1) for v in range(size - 1)] + [(0, int(rng.integers(2, size)))]
+        arrays.append(undirected(rng.normal(0, 0.5, (size, 3)) + 2 * np.eye(3)[code], edges))
+        labels.append([code, 1 - code if i % 5 else np.nan] if kind == "multilabel" else [code])
+    return packed(*arrays, y=labels)
+
+
+def make_method(name, kind="multiclass", preset="paper", domain="graphs", **settings):
+    """A small, seeded method without dropout, for `toy_graphs`."""
+    torch.manual_seed(0)
+    method = METHODS.get(name)
+    values = method.preset(Setting(preset, domain, "", 100))
+    values |= {"width": 8, "layers": 2, "dropout": 0, "head_dropout": 0} | settings
+    return method(method.Config.from_values(values), Features("graph", 3), TASKS[kind])
+
+
+def step(method, graphs, seed=1):
+    """One seeded forward pass with its losses."""
+    torch.manual_seed(seed)
+    h = method.embed(graphs)
+    out = method(graphs, h)
+    return h, out, method.losses(graphs, h, out)
+
+
+def reached(loss, module):
+    """Whether any parameter of `module` gets a gradient from `loss`."""
+    parameters = [p for p in module.parameters() if p.requires_grad]
+    gradients = torch.autograd.grad(loss, parameters, retain_graph=True, allow_unused=True)
+    return any(g is not None and g.abs().sum() > 0 for g in gradients)
+
+
+@st.composite
+def edge_lists(draw, max_nodes=9):
+    count = draw(st.integers(1, max_nodes))
+    pairs = [(u, v) for u in range(count) for v in range(u + 1, count)]
+    return count, draw(st.lists(st.sampled_from(pairs), unique=True)) if pairs else []
