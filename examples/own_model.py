@@ -43,7 +43,10 @@ if __name__ == "__main__":
         smiles = [line.split()[0] for line in file][:900]
     nitro = Chem.MolFromSmarts("[N+](=O)[O-]")
     labels = [float(Chem.MolFromSmiles(s).HasSubstructMatch(nitro)) for s in smiles]
-    data = [from_smiles(s).update({"y": torch.tensor([[y]])}) for s, y in zip(smiles, labels, strict=True)]
+    data = [
+        from_smiles(s).update({"y": torch.tensor([[y]])})
+        for s, y in zip(smiles, labels, strict=True)
+    ]
 
     torch.manual_seed(0)
     net = build()

@@ -12,6 +12,8 @@ from hypothesis import HealthCheck, settings
 import explainkit
 from explainkit.cli import main
 from explainkit.errors import log
+from explainkit.explainers import EXPLAINERS
+from explainkit.methods import METHODS
 from tests.helpers import assay_rows, write_csv
 
 settings.register_profile(
@@ -43,6 +45,13 @@ def isolated():
         patch.setenv("no_proxy", "127.0.0.1")
         patch.setattr(socket, "getaddrinfo", loopback_only)
         yield
+
+
+@pytest.fixture(autouse=True)
+def registries(monkeypatch):
+    """What one test registers, the next does not see."""
+    for registry in (METHODS, EXPLAINERS):
+        monkeypatch.setattr(registry, "_entries", dict(registry._entries))
 
 
 @pytest.fixture

@@ -83,10 +83,10 @@ class Runner:
                     self._fitted[name] = explainer.fit(model, *self._fit_data(graphs), run)
                 run = replace(run, fitted=self._fitted.get(name))
                 parts = in_chunks(explain, graphs, model.device, 1 if explainer.per_graph else None)
-        except ExplainkitError:
+        except NotApplicable:
             raise
         except Exception as error:
-            raise NotApplicable(f"it failed with: {first_line(error)}") from error
+            raise NotApplicable(f"it failed with: {first_line(error).rstrip('.')}") from error
         return _joined(parts)
 
     def _fit_data(self, explained: Graphs) -> tuple[Graphs, Target]:

@@ -53,7 +53,7 @@ class DIR(Method):
 
     @classmethod
     def preset(cls, setting: Setting) -> dict[str, Any]:
-        weight = {"intervention_weight": setting.pick(1e-2, 1e-4, 1e-4)}
+        weight = {"intervention_weight": 1e-4 if setting.tuned else setting.pick(1e-2, 1e-4, 1e-4)}
         return super().preset(setting) | top_edges_preset(setting) | weight
 
     def forward(self, graphs: Graphs, h: Tensor, edge_weight: Tensor | None = None) -> Output:

@@ -22,6 +22,7 @@ _EXPLANATION_SHARE = 0.2
 _ROBUST_SHARE, _ROBUST_SAMPLES = 0.5, 2
 _SUPERGRAPH_SHARES = (0.2, 0.5, 0.8)
 _CANDIDATE_CUTS = 4
+_MOST_GROWTH = 1.25
 # A set keeps the prediction if the confidence falls by no more than this, and the class stays.
 _KEEPING_DROP = 0.1
 
@@ -140,12 +141,19 @@ class Deletion:
         size, waiting = cuts[:, 0].clone(), torch.arange(len(graphs), device="cpu")
         for cut in cuts.T:
             inside = ranks < cut[graphs.graph_of_node]
-            # Cutting a set's edges changes how its rim looks, so it is also tried with that context.
-            touching = graphs.pairs.ends[:, inside[graphs.pairs.ends].any(0)].flatten()
-            for keep in (inside, inside.index_fill(0, touching, True)):
-                holds = self._keeps_prediction(keep, waiting)
-                size[waiting[holds]], waiting = cut[waiting[holds]], waiting[~holds]
+            grown = self._with_few_neighbours(inside)
+            holds = self._keeps_prediction(inside, waiting)
+            again = ~holds & (graphs.sum_nodes((grown != inside).long()) > 0)[waiting]
+            holds[again] = self._keeps_prediction(grown, waiting[again])
+            size[waiting[holds]], waiting = cut[waiting[holds]], waiting[~holds]
         return ranks < size[graphs.graph_of_node]
+
+    def _with_few_neighbours(self, inside: Tensor) -> Tensor:
+        """A set that hangs on by a node or two may need them, to look as it did in training."""
+        graphs, ends = self.graphs, self.graphs.pairs.ends
+        grown = inside.index_fill(0, ends[:, inside[ends].any(0)].flatten(), True)
+        few = graphs.sum_nodes(grown.float()) <= _MOST_GROWTH * graphs.sum_nodes(inside.float())
+        return torch.where(few[graphs.graph_of_node], grown, inside)
 
     def _keeps_prediction(self, keep: Tensor, index: Tensor) -> Tensor:
         out, task = self.model.outputs(self.graphs.subgraphs(keep).take(index)), self.model.task

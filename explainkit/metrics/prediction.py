@@ -9,9 +9,8 @@ from torch import Tensor
 from explainkit.data.task import Task
 from explainkit.metrics.ranking import average_precision, roc_auc
 
-_FEWEST_FOR_THRESHOLD = 5
-# Moving the threshold for a smaller gain in balanced accuracy would only fit noise.
-_WORTHWHILE_GAIN = 0.01
+_FEWEST_FOR_THRESHOLD = 3
+_SMALLEST_GAIN = 0.01
 
 
 def prediction_metrics(task: Task, out: Tensor, y: Tensor) -> dict[str, Any]:
@@ -46,7 +45,8 @@ def with_thresholds(task: Task, out: Tensor, y: Tensor) -> Task:
 
 def _threshold(probability: np.ndarray, positive: np.ndarray) -> float:
     values = np.unique(probability)
-    if min(positive.sum(), (~positive).sum()) < _FEWEST_FOR_THRESHOLD or len(values) < 2:
+    smaller = min(positive.sum(), (~positive).sum())
+    if smaller < _FEWEST_FOR_THRESHOLD or len(values) < 2:
         return 0.5
     cuts = np.concatenate([[0.5], (values[1:] + values[:-1]) / 2])
 
@@ -54,9 +54,9 @@ def _threshold(probability: np.ndarray, positive: np.ndarray) -> float:
         return np.searchsorted(np.sort(scores), cuts, side="right") / len(scores)
 
     balanced = (share_below(probability[~positive]) + 1 - share_below(probability[positive])) / 2
-    return (
-        float(cuts[balanced.argmax()]) if balanced.max() > balanced[0] + _WORTHWHILE_GAIN else 0.5
-    )
+    # A gain that two graphs of the smaller class could make is noise.
+    worthwhile = balanced.max() > balanced[0] + max(_SMALLEST_GAIN, 1 / smaller)
+    return float(cuts[balanced.argmax()]) if worthwhile else 0.5
 
 
 def _columns(task: Task, out: Tensor, y: Tensor) -> list[tuple[np.ndarray, ...]]:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch_geometric.data import Batch
+from torch_geometric.nn import Sequential
 
 from explainkit.data.graphs import Graphs
 from explainkit.errors import ExplainkitError, listed, log
@@ -41,8 +42,7 @@ def call(module: nn.Module, graphs: Graphs, x: Tensor) -> Any:
         tensors["edge_attr"] = graphs.edge_attr
     # Copies, since a model may change its input in place.
     tensors = {name: tensor.clone() for name, tensor in tensors.items() if name[0] != "_"}
-    every = inspect.signature(module.forward).parameters.values()
-    parameters = [p for p in every if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    parameters = _parameters(module)
     required = [p.name for p in parameters if p.default is p.empty]
     takes_edges = any(_CANONICAL.get(p.name, p.name) == "edge_index" for p in parameters)
     if len(required) <= 1 and not takes_edges:
@@ -68,6 +68,14 @@ def call(module: nn.Module, graphs: Graphs, x: Tensor) -> Any:
                 f"{listed(tensors)}. Add it to the data, or give the parameter a default."
             )
     return module(**arguments)
+
+
+def _parameters(module: nn.Module) -> list[inspect.Parameter]:
+    if isinstance(module, Sequential):
+        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        return [inspect.Parameter(name, kind) for name in module.signature.param_dict]
+    every = inspect.signature(module.forward).parameters.values()
+    return [p for p in every if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
 
 
 def prediction_in(result: Any, graphs: int, key: str | int | None) -> Tensor:

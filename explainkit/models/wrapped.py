@@ -11,6 +11,7 @@ from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
+from torch.autograd.graph import saved_tensors_hooks
 from torch_geometric.nn import MessagePassing
 
 from explainkit.data.entries import Reading
@@ -99,7 +100,7 @@ class WrappedModel(Model):
         self.classes: tuple[Label, ...] = ()
         self.task_names: tuple[str, ...] = ()
         self.featuriser: Any = None
-        self._as_float = False
+        self._as_float = self._saves_copies = False
         self._sites: list[Site] = []
         self._weighed: list[nn.Module] = []
         self._probe: Graphs | None = None
@@ -163,6 +164,13 @@ class WrappedModel(Model):
         self._weighed = edge_weights.layers_on_input_edges(
             self.layers, graphs, partial(forward, graphs.x)
         )
+        try:
+            with torch.enable_grad():
+                h = self.embed(graphs).detach().requires_grad_()
+                self.predict(graphs, h).sum().backward()
+        except RuntimeError:
+            # `h += ...` after dropout is safe in training, but in eval mode dropout makes no copy.
+            self._saves_copies = True
 
     def _task_for(self, width: int) -> Task:
         kind = self.task.kind
@@ -226,6 +234,8 @@ class WrappedModel(Model):
                 hooks.enter_context(edge_weights.weighing(self._weighed, graphs, edge_weight))
             if self.output != "logits":
                 hooks.enter_context(squashing)
+            if self._saves_copies:
+                hooks.enter_context(saved_tensors_hooks(lambda t: t.detach().clone(), lambda t: t))
             out = self._run(graphs, graphs.x if self._sites else h)
         two_classes = self.task.kind == "binary" and out.shape[1] == 2
         if self.output != "logits" and self.task.kind != "regression":
@@ -299,6 +309,8 @@ def _instead(replacement: Tensor, _output: Tensor) -> Tensor:
 
 
 def _private_copy(module: nn.Module) -> nn.Module:
+    module = getattr(module, "_orig_mod", module)
+    module = module.module if isinstance(module, nn.DataParallel) else module
     # A tensor that the last forward pass left on a module cannot be copied with its history.
     kept = (value for layer in module.modules() for value in vars(layer).values())
     detached: dict[int, Any] = {

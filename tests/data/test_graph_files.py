@@ -96,7 +96,9 @@ def test_every_format_gives_the_same_graphs(form, tmp_path):
     data = load_dataset(form(tmp_path))
     whole = nx.disjoint_union_all(GRAPHS)
     assert data.graphs.x.tolist() == [x for _, x in whole.nodes("x")]
-    assert sorted(map(tuple, data.graphs.edge_index.T.tolist())) == sorted(whole.to_directed().edges)
+    assert sorted(map(tuple, data.graphs.edge_index.T.tolist())) == sorted(
+        whole.to_directed().edges
+    )
     assert data.graphs.y[:, 0].tolist() == [0, 1] * 10
     assert all(np.flatnonzero(record.truth[0]).tolist() == [0, 1] for record in data.records)
     assert all(data.split(name).graphs.y.mean() == 0.5 for name in data.splits)
@@ -167,7 +169,12 @@ def graphs_or_error(path):
 
 
 @pytest.mark.parametrize("form", [json_lines, json_array, graphml, tu_folder])
-@given(junk=st.binary(max_size=30), place=st.floats(0, 1), cut=st.integers(0, 3000), which=st.integers(0, 4))
+@given(
+    junk=st.binary(max_size=30),
+    place=st.floats(0, 1),
+    cut=st.integers(0, 3000),
+    which=st.integers(0, 4),
+)
 def test_any_bytes_give_graphs_or_a_clear_error(tmp_path, form, junk, place, cut, which):
     path = form(tmp_path)
     file = sorted(path.glob("raw/*"))[which] if path.is_dir() else path
@@ -177,7 +184,9 @@ def test_any_bytes_give_graphs_or_a_clear_error(tmp_path, form, junk, place, cut
     assert graphs_or_error(path) > 0
 
 
-KEYS = st.sampled_from(["nodes", "edges", "graph", "id", "x", "truth", "label", "source", "target", "pos"])
+KEYS = st.sampled_from(
+    ["nodes", "edges", "graph", "id", "x", "truth", "label", "source", "target", "pos"]
+)
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers(-1, 2) | st.floats() | st.text(max_size=3),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(KEYS, inner, max_size=3),

@@ -13,7 +13,9 @@ from tests.helpers import edge_lists, packed, toy_graphs, undirected
 
 
 def from_lists(lists):
-    return packed(*(undirected(np.arange(n)[:, None] + 10 * i, e) for i, (n, e) in enumerate(lists)))
+    return packed(
+        *(undirected(np.arange(n)[:, None] + 10 * i, e) for i, (n, e) in enumerate(lists))
+    )
 
 
 def named_edges(graphs):

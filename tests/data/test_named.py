@@ -68,9 +68,14 @@ def server(tmp_path, monkeypatch):
     for i, image in enumerate(images):
         image[4 + i : 9 + i, 6:22] = 255
     for part in ("train", "t10k"):
-        for name, array in (("images-idx3", images), ("labels-idx1", np.arange(12, dtype="u1") % 10)):
+        for name, array in (
+            ("images-idx3", images),
+            ("labels-idx1", np.arange(12, dtype="u1") % 10),
+        ):
             header = bytes([0, 0, 8, array.ndim]) + np.array(array.shape, ">u4").tobytes()
-            (served / f"{part}-{name}-ubyte.gz").write_bytes(gzip.compress(header + array.tobytes()))
+            (served / f"{part}-{name}-ubyte.gz").write_bytes(
+                gzip.compress(header + array.tobytes())
+            )
     requests = []
 
     class Handler(SimpleHTTPRequestHandler):
@@ -160,7 +165,9 @@ assert not loaded, loaded
 explainkit.predict("ckpt.pt", ["CCO"])
 assert sys.modules["ogb.version"].check_outdated is None
 """
-    subprocess.run([sys.executable, "-c", script], cwd=data_dir.parent, check=True, stdin=subprocess.DEVNULL)
+    subprocess.run(
+        [sys.executable, "-c", script], cwd=data_dir.parent, check=True, stdin=subprocess.DEVNULL
+    )
 
 
 def test_a_download_is_cached_shared_and_repaired(server, tmp_path, caplog):

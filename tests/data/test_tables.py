@@ -106,7 +106,13 @@ def test_an_sd_file_gives_the_same_molecules_and_keeps_a_broken_entry(tmp_path):
 def test_unreadable_rows_are_named_and_shift_nothing(tmp_path, caplog):
     clean = write_csv(tmp_path / "clean.csv", ROWS)
     lines = clean.read_text().splitlines()
-    lines[3:3] = ["ring,C1CC,1.5", "empty,,1.5", 'quote,"CCO,1.5', "wide,a,b,CCO,1.5", "gap,CC O,1.5"]
+    lines[3:3] = [
+        "ring,C1CC,1.5",
+        "empty,,1.5",
+        'quote,"CCO,1.5',
+        "wide,a,b,CCO,1.5",
+        "gap,CC O,1.5",
+    ]
     (tmp_path / "a.csv").write_text("\n".join(lines))
     data = load_dataset(tmp_path / "a.csv")
     assert essence(data)[:3] == essence(load_dataset(clean))[:3]
@@ -137,7 +143,13 @@ def labelled(tmp_path, values, **options):
         (["0.5", "\u22122", "1e2"], {}, "regression", None, [0.5, -2, 100]),
         (["0.5", ">10", "2"], {"censored": "bound"}, "regression", None, [0.5, 10, 2]),
         (["0.5", ">10", "n/a"], {"censored": "drop"}, "regression", None, [0.5, np.nan, np.nan]),
-        (["1,250", "2,500"], {"decimal": "comma", "task": "regression"}, "regression", None, [1.25]),
+        (
+            ["1,250", "2,500"],
+            {"decimal": "comma", "task": "regression"},
+            "regression",
+            None,
+            [1.25],
+        ),
     ],
 )
 def test_labels_keep_the_users_names(tmp_path, values, options, kind, classes, codes):
@@ -179,9 +191,13 @@ def members(data):
 def test_scaffold_split_ignores_row_order_and_gives_every_split_every_class(tmp_path):
     header, *rows = assay_rows(300)
     rare = [(name, smiles, int(i % 40 == 0)) for i, (name, smiles, _) in enumerate(rows)]
-    by_label = load_dataset(write_csv(tmp_path / "a.csv", [header, *sorted(rare, key=lambda r: r[2])]))
+    by_label = load_dataset(
+        write_csv(tmp_path / "a.csv", [header, *sorted(rare, key=lambda r: r[2])])
+    )
     random.Random(0).shuffle(rare)
-    assert members(load_dataset(write_csv(tmp_path / "b.csv", [header, *rare]))) == members(by_label)
+    assert members(load_dataset(write_csv(tmp_path / "b.csv", [header, *rare]))) == members(
+        by_label
+    )
     seen = set()
     for split, share in (("train", 0.8), ("valid", 0.1), ("test", 0.1)):
         part = by_label.split(split)
@@ -227,7 +243,9 @@ def test_a_line_past_the_limit_is_refused(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("form", ["CRLF", "UTF-16", "gzip", "smi with a header", "workbook", "sdf"])
-@given(junk=st.binary(max_size=40), place=st.floats(0, 1), cut=st.integers(0, 9000), keep=st.booleans())
+@given(
+    junk=st.binary(max_size=40), place=st.floats(0, 1), cut=st.integers(0, 9000), keep=st.booleans()
+)
 def test_any_bytes_give_graphs_or_a_clear_error(tmp_path, form, junk, place, cut, keep):
     path = (FORMS | {"sdf": sd_file})[form](tmp_path)
     content = path.read_bytes() if keep else b""

@@ -29,10 +29,14 @@ def per_graph_sums(edge_values):
 def test_dir_keeps_each_graphs_best_edges(share):
     _, out, _ = step(make_method("dir", edge_share=share), GRAPHS)
     causal = out.kept["causal"]
-    assert per_graph_sums(causal) == [max(1, int(share * e)) for e in GRAPHS.edge_ptr.diff().tolist()]
+    assert per_graph_sums(causal) == [
+        max(1, int(share * e)) for e in GRAPHS.edge_ptr.diff().tolist()
+    ]
     for graph in range(len(GRAPHS)):
         own = GRAPHS.graph_of_edge == graph
-        assert out.edge_scores[own & (causal == 1)].min() >= out.edge_scores[own & (causal == 0)].max()
+        assert (
+            out.edge_scores[own & (causal == 1)].min() >= out.edge_scores[own & (causal == 0)].max()
+        )
 
 
 def test_tied_edges_can_be_kept_together():
@@ -44,7 +48,9 @@ def test_dir_losses():
     _, out, terms = step(method, GRAPHS)
     assert set(terms) == {"prediction", "shortcut"}
     assert_close(terms["prediction"], F.cross_entropy(out.logits, Y))
-    assert [n for n, part in method.named_children() if reached(terms["shortcut"], part)] == ["shortcut_predictor"]
+    assert [n for n, part in method.named_children() if reached(terms["shortcut"], part)] == [
+        "shortcut_predictor"
+    ]
     method.start_epoch(2)
     terms = step(method, GRAPHS)[2]
     assert terms["variance"] > 0
@@ -76,23 +82,40 @@ def test_grea_replaces_every_environment_and_alternates():
     method = make_method("grea").eval()
     h, out, terms = step(method, GRAPHS)
     r, e = out.rationale, method.rest(GRAPHS, h, out)
-    loop = [F.cross_entropy(method.predictor((r[i] + e[j])[None]), Y[i, None]) for i in range(6) for j in range(6)]
+    loop = [
+        F.cross_entropy(method.predictor((r[i] + e[j])[None]), Y[i, None])
+        for i in range(6)
+        for j in range(6)
+    ]
     assert_close(terms["replacement"], torch.stack(loop).mean())
     assert_close(step(method, GRAPHS, seed=7)[2], terms)
     nodes = method.encoder(h[:, 8:], GRAPHS).split(GRAPHS.sizes.tolist())
     assert_close(r + e, torch.stack([part.sum(0) for part in nodes]))
 
     optimiser = make_optimiser(method)
-    separator, others = {"embedding.0", "separator", "scorer"}, {"embedding.1", "encoder", "predictor"}
+    separator, others = (
+        {"embedding.0", "separator", "scorer"},
+        {"embedding.1", "encoder", "predictor"},
+    )
     for epoch, expected in ((0, separator), (1, others), (4, separator)):
         before = {name: p.clone() for name, p in method.named_parameters()}
         terms = train_epoch(method, optimiser, GRAPHS, epoch)
-        changed = [name for name, p in method.named_parameters() if not torch.equal(p, before[name])]
-        assert {part for part in separator | others if any(n.startswith(part) for n in changed)} == expected
+        changed = [
+            name for name, p in method.named_parameters() if not torch.equal(p, before[name])
+        ]
+        assert {
+            part for part in separator | others if any(n.startswith(part) for n in changed)
+        } == expected
         assert ("size" in terms) == (expected == separator)
 
 
-@pytest.mark.parametrize(("kind", "logits", "value"), [("multiclass", [1, 1, 2], math.log(32) / 3 - math.log(3)), ("binary", [3], math.log(4 / 3) / 2)])
+@pytest.mark.parametrize(
+    ("kind", "logits", "value"),
+    [
+        ("multiclass", [1, 1, 2], math.log(32) / 3 - math.log(3)),
+        ("binary", [3], math.log(4 / 3) / 2),
+    ],
+)
 def test_cal_pushes_the_trivial_part_towards_uniform_without_labels(kind, logits, value):
     method, graphs = make_method("cal", kind), toy_graphs(6, kind)
     assert method.non_uniformity(torch.zeros(2, len(logits))).item() == approx(0, abs=1e-6)
@@ -107,7 +130,9 @@ def test_cal_branches_are_weighted_gcn_layers_on_complementary_attention():
         branch.register_forward_hook(lambda _, arguments, result: seen.append((*arguments, result)))
     step(method, GRAPHS)
     (nodes, _, attention, weight, result), (_, _, rest_attention, rest_weight, _) = seen
-    assert_close(torch.cat([attention + rest_attention, weight + rest_weight]).unique(), torch.ones(1))
+    assert_close(
+        torch.cat([attention + rest_attention, weight + rest_weight]).unique(), torch.ones(1)
+    )
     reference = GCNConv(8, 8)
     reference.lin.weight = method.causal.linear.weight
     normed = method.causal.norm(attention[:, None] * nodes)
@@ -154,7 +179,9 @@ def test_dare_bounds(count, seed):
 def test_dare_keeps_the_critics_gradient_and_the_models_apart():
     method = make_method("dare")
     terms = step(method, GRAPHS)[2]
-    assert [n for n, part in method.named_children() if reached(terms["critic"], part)] == ["critic"]
+    assert [n for n, part in method.named_children() if reached(terms["critic"], part)] == [
+        "critic"
+    ]
     assert reached(terms["information"], method.separator)
     assert not reached(terms["information"], method.critic)
     scores = method.critic(torch.ones(4, 8), torch.randn(4, 8))

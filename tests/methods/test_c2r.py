@@ -59,7 +59,9 @@ def test_the_separator_samples_like_a_two_way_gumbel_softmax():
     logits = torch.full((40_000,), 0.8)
     reference = F.gumbel_softmax(torch.stack([logits, 0 * logits], 1), tau=0.5)[:, 0]
     levels = torch.linspace(0.1, 0.9, 9)
-    assert_close(relaxed_sample(logits, 0.5).quantile(levels), reference.quantile(levels), atol=0.02, rtol=0)
+    assert_close(
+        relaxed_sample(logits, 0.5).quantile(levels), reference.quantile(levels), atol=0.02, rtol=0
+    )
 
 
 def test_the_sampled_environment_is_any_but_the_graphs_own():
@@ -80,7 +82,9 @@ def test_environments_are_k_means_centres_over_the_whole_epoch(monkeypatch):
 @pytest.mark.parametrize(("alignment", "value"), [("mse", math.log(3) ** 2 / 2), ("kl", 0.130812)])
 def test_other_alignments_by_hand(alignment, value):
     out = Output(torch.zeros(1), rationale=torch.zeros(1, 2))
-    found = make_method("c2r", alignment=alignment).misalignment(out, torch.tensor([[math.log(3), 0]]))
+    found = make_method("c2r", alignment=alignment).misalignment(
+        out, torch.tensor([[math.log(3), 0]])
+    )
     assert float(found) == approx(value, abs=1e-5)
 
 
@@ -99,7 +103,9 @@ def test_tuned_terms_by_hand():
 def test_a_masked_node_cannot_reach_the_prediction_when_messages_are_masked(monkeypatch):
     method = make_method("c2r", preset="tuned", domain="molecules").eval()
     hidden = torch.arange(GRAPHS.num_nodes) % 3 == 0
-    monkeypatch.setattr(method.inner.scorer, "forward", lambda _: torch.where(hidden, -99.0, 9)[:, None])
+    monkeypatch.setattr(
+        method.inner.scorer, "forward", lambda _: torch.where(hidden, -99.0, 9)[:, None]
+    )
     h = method.embed(GRAPHS)
     assert_close(method(GRAPHS, h + 5 * hidden[:, None]).logits, method(GRAPHS, h).logits)
     assert not torch.allclose(method(GRAPHS, h + ~hidden[:, None]).logits, method(GRAPHS, h).logits)

@@ -34,7 +34,9 @@ def test_mixture_loss_by_hand(sampling, own):
     method = coco(mixture_sampling=sampling)
     found = method.mixture_loss(RATIONALE, REST, torch.tensor([[1.0], [0]]))
     assert float(found) == approx((first + second) / 2)
-    assert float(method.mixture_loss(RATIONALE, REST, torch.tensor([[1], [math.nan]]))) == approx(first)
+    assert float(method.mixture_loss(RATIONALE, REST, torch.tensor([[1], [math.nan]]))) == approx(
+        first
+    )
 
 
 @pytest.mark.parametrize(

@@ -28,7 +28,9 @@ SMALL = {"width": 16, "batch_size": 16, "learning_rate": 0.02, "structural_featu
 
 def toy_dataset(kind):
     graphs = toy_graphs(72, kind)
-    splits = dict(zip(("train", "valid", "test"), torch.arange(72).split([48, 12, 12]), strict=True))
+    splits = dict(
+        zip(("train", "valid", "test"), torch.arange(72).split([48, 12, 12]), strict=True)
+    )
     records = [Record(f"g{i}") for i in range(72)]
     return Dataset("toy", graphs, records, Features("graph", 3), TASKS[kind], splits)
 
@@ -70,7 +72,9 @@ def test_it_fits_resumes_loads_and_reports(name, kind, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(("name", "kind"), CASES)
 @pytest.mark.parametrize(("preset", "domain", "backbone"), STYLES)
-def test_awkward_batches_train_and_evaluation_ignores_the_batch(name, kind, preset, domain, backbone):
+def test_awkward_batches_train_and_evaluation_ignores_the_batch(
+    name, kind, preset, domain, backbone
+):
     method = make_method(name, kind, preset, domain, backbone=backbone)
     graphs = method.prepare(toy_graphs(6, kind))
     lone = method.prepare(packed(undirected([[1, 0, 0]], []), y=graphs.y[:1].tolist()))
@@ -96,7 +100,9 @@ def test_awkward_batches_train_and_evaluation_ignores_the_batch(name, kind, pres
 def test_the_prediction_loss_reaches_the_separator(name, kind):
     method = make_method(name, kind)
     inner = getattr(method, "inner", method)
-    parts = [getattr(inner, n) for n in ("separator", "scorer", "node_attention") if hasattr(inner, n)]
+    parts = [
+        getattr(inner, n) for n in ("separator", "scorer", "node_attention") if hasattr(inner, n)
+    ]
     loss = step(method, toy_graphs(8, kind))[2]["prediction"]
     assert parts
     assert all(reached(loss, part) for part in parts)
@@ -124,7 +130,12 @@ def test_regression_is_declined_with_a_reason(name):
 @pytest.mark.parametrize(("preset", "domain", "backbone"), STYLES)
 def test_no_tensor_is_made_on_the_default_device(name, preset, domain, backbone):
     data = replace(toy_dataset("multilabel"), domain=domain)
-    options = {"preset": preset, "backbone": backbone, "epochs": 3, "settings": {"width": 8, "layers": 1}}
+    options = {
+        "preset": preset,
+        "backbone": backbone,
+        "epochs": 3,
+        "settings": {"width": 8, "layers": 1},
+    }
     with torch.device("meta"):
         model = explainkit.train(name, data, device="cpu", **options)
         assert model.outputs(data.graphs).isfinite().all()

@@ -18,7 +18,12 @@ PATH = packed(undirected([[0]] * 3, [(0, 1), (1, 2)]))
 
 @pytest.mark.parametrize(
     "features",
-    [OGB_FEATURES, replace(OGB_FEATURES, edge_categories=(50, 60, 2)), Features("graph", 9, 3), Features("graph", 9)],
+    [
+        OGB_FEATURES,
+        replace(OGB_FEATURES, edge_categories=(50, 60, 2)),
+        Features("graph", 9, 3),
+        Features("graph", 9),
+    ],
     ids=["by bond type", "by column", "real values", "none"],
 )
 def test_messages_equal_a_loop_over_edges_in_value_and_gradient(features):
@@ -40,7 +45,9 @@ def test_messages_equal_a_loop_over_edges_in_value_and_gradient(features):
     assert_close(*(torch.autograd.grad(out.square().sum(), inputs) for out in (fast, plain)))
 
 
-@pytest.mark.parametrize(("aggregation", "middle"), [("sum", 5), ("mean", 2.5), ("saturating", 10 / 3)])
+@pytest.mark.parametrize(
+    ("aggregation", "middle"), [("sum", 5), ("mean", 2.5), ("saturating", 10 / 3)]
+)
 def test_gin_by_hand(aggregation, middle):
     layer = GINLayer(Features("graph", 1), 1, "layer", aggregation)
     layer.mlp, layer.eps.data = torch.nn.Identity(), torch.tensor(0.5)
@@ -55,7 +62,9 @@ def test_gcn_by_hand():
     assert out[:, 0].tolist() == approx([1 + 2 / 6**0.5, 1 + 5 / 6**0.5, 2.5 + 2 / 6**0.5])
 
 
-@pytest.mark.parametrize(("kind", "value"), [("sum", 1), ("mean", 1 / 3), ("max", 2), ("norm", 17**0.25)])
+@pytest.mark.parametrize(
+    ("kind", "value"), [("sum", 1), ("mean", 1 / 3), ("max", 2), ("norm", 17**0.25)]
+)
 def test_pooling_by_hand(kind, value):
     h, mask = torch.tensor([[1.0], [-2], [4]]), torch.tensor([1, 1, 0.5])
     assert pool(kind, h, PATH, mask).item() == approx(value, rel=1e-5)
