@@ -52,7 +52,7 @@ def _bar(title: str, total: float | None, done: float) -> Iterator[Advance]:
         transient=True,
         redirect_stdout=False,
     ) as display:
-        task = display.add_task(title, total=total, completed=done, status="")
+        task = display.add_task(title, total=total, completed=int(done), status="")
 
         def advance(amount: float = 1, status: str | None = None) -> None:
             display.advance(task, amount)

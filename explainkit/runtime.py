@@ -65,7 +65,7 @@ def node_budget(device: torch.device) -> int:
 def in_chunks(
     function: Callable[[Graphs], T], graphs: Graphs, device: torch.device, nodes: int | None = None
 ) -> list[T]:
-    """Apply `function` to consecutive chunks. One that exhausts the memory is halved and retried."""
+    """Apply `function` to consecutive chunks, halving any that exhausts the memory."""
 
     def attempt(chunk: Graphs) -> list[T]:
         try:

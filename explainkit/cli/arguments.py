@@ -78,7 +78,7 @@ def data_arguments(source: Input, machine: Machine, flags: DataFlags) -> dict[st
 
 
 def explaining_arguments(explaining: Explaining) -> dict[str, Any]:
-    """Checked before any library loads. A bare --budget N goes to every explainer that takes one."""
+    """A bare --budget N goes to every explainer that takes one."""
     names = explainer_names(explaining.explainers, has_rationale=True)
     bare = [text for text in explaining.budget or () if text.isdecimal()]
     budgets = {name: bare[-1] for name in names if bare and EXPLAINERS.get(name).budget}

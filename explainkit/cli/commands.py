@@ -245,12 +245,12 @@ def benchmark(
     from explainkit.benchmarking.runner import run_plan
 
     folder = out or Path(plan.stem)
-    where = {"device": machine.device, "data_dir": machine.data_dir}
+    where: dict[str, Any] = {"device": machine.device, "data_dir": machine.data_dir}
     _, failed = run_plan(plan, folder, workers=workers, plugins=machine.plugin or (), **where)
     print((folder / "results.md").read_text("utf-8"))
     if failed:
         raise ExplainkitError(
-            f"{len(failed)} run(s) failed; see {folder / 'failures.jsonl'}. Running again retries them."
+            f"{len(failed)} run(s) failed; see {folder / 'failures.jsonl'}. Run again to retry."
         )
 
 
@@ -287,7 +287,7 @@ def _selection(source: Input, machine: Machine, flags: DataFlags) -> Any:
     from explainkit.inference.selection import Selection
 
     options = arguments.data_arguments(source, machine, flags)
-    return Selection(*(options.pop(key) for key in ("data", "split", "data_dir")), options)
+    return Selection(options.pop("data"), options.pop("split"), options.pop("data_dir"), options)
 
 
 def _say_findings(figures: dict[str, Any]) -> None:

@@ -12,6 +12,8 @@ from torch import Tensor
 from explainkit.data.sparse import Sparse
 
 Columns = dict[str, Tensor]
+# The key in `node_data` of features that follow from the edges, and so do not survive a deletion.
+STRUCTURE = "_structure"
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,7 +137,9 @@ class Graphs:
         nodes, edges = keep_nodes.nonzero()[:, 0], kept.nonzero()[:, 0]
         edge_index = nodes_before[self.edge_index[:, edges]]
         node_ptr, edge_ptr = nodes_before[self.node_ptr], edges_before[self.edge_ptr]
-        return self._select(slice(None), nodes, edges, edge_index, node_ptr, edge_ptr)
+        given = {name: column for name, column in self.node_data.items() if name != STRUCTURE}
+        parts = nodes, edges, edge_index, node_ptr, edge_ptr
+        return replace(self, node_data=given)._select(slice(None), *parts)
 
     def two_way(self) -> Graphs:
         """Add the reverse of every edge that lacks one."""

@@ -3,13 +3,12 @@
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import cast
 
 import numpy as np
 
 from explainkit.data.cells import censored_bound, decimal_mark, is_missing, parse_number, tidy
 from explainkit.data.options import DataOptions
-from explainkit.data.task import Kind, Label, Task
+from explainkit.data.task import Label, Task
 from explainkit.errors import ExplainkitError, listed, log
 
 _POSITIVE = {"active", "true", "yes", "y", "t", "positive", "pos", "+", "hit", "toxic", "p"}
@@ -128,7 +127,7 @@ class Labels:
             return Task("multiclass", names, (tuple(values[0][key] for key in keys),))
         pairs = zip(names, values, strict=True)
         classes = tuple(self._binary_classes(*pair, alone=len(names) == 1) for pair in pairs)
-        return Task(cast(Kind, "binary" if len(names) == 1 else "multilabel"), names, classes)
+        return Task("binary" if len(names) == 1 else "multilabel", names, classes)
 
     def _values(self, name: str) -> dict[float | str, Label]:
         """Each distinct value, with its commonest spelling. Stray words among numbers go."""
@@ -166,7 +165,7 @@ class Labels:
         if len(labels) > _MOST_NUMBERED_CLASSES:
             return "regression"
         counted = (set(range(start, start + len(labels))) for start in (0, 1))
-        if len(labels) <= _FEW_CLASSES and set(labels) in counted:
+        if len(labels) <= _FEW_CLASSES and any(set(labels) == run for run in counted):
             return "multiclass"
         raise ExplainkitError(
             f"'{name}' holds the whole numbers {listed(sorted(labels))}, which may be classes or "

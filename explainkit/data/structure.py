@@ -4,6 +4,7 @@ With the transition matrix P and the degrees d of an undirected graph,
 P^(a+b)[i, i] = sum_v P^a[i, v] P^b[i, v] d_i / d_v, so five powers give all nine steps.
 """
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -11,16 +12,22 @@ import scipy.sparse
 import torch
 from torch import Tensor
 
-from explainkit.data.graphs import Graphs, chunk_bounds, gather_ranges
+from explainkit.data.graphs import STRUCTURE, Graphs, chunk_bounds, gather_ranges
 
 WALK_LENGTHS = range(2, 10)
 _LONGEST_POWER = 5
 _DENSE_NODES = 128
-_DENSE_ENTRIES = 1 << 19
+_DENSE_ENTRIES = 1 << 18
 _SPARSE_BLOCK_EDGES = 4096
 # On larger graphs a walk is dropped where its chance of getting home is below this. That bounds
 # the work per node, which would otherwise be quadratic around a hub.
 _NEGLIGIBLE = 1e-3
+
+
+def with_structure(graphs: Graphs) -> Graphs:
+    if STRUCTURE in graphs.node_data:
+        return graphs
+    return graphs.with_node_data(**{STRUCTURE: return_probabilities(graphs)})
 
 
 def return_probabilities(graphs: Graphs) -> Tensor:
@@ -62,7 +69,7 @@ def _sparse(graphs: Graphs) -> Tensor:
     step = scipy.sparse.csr_array((1 / degree[rows], (rows, columns)), shape=(count, count))
     result = np.zeros((count, len(WALK_LENGTHS)), np.float32)
     bounds = chunk_bounds(torch.from_numpy(degree).long(), _SPARSE_BLOCK_EDGES)
-    for first, end in zip(bounds, bounds[1:], strict=False):
+    for first, end in pairwise(bounds):
         walks, homeward = [step[first:end]], []
         while True:
             homeward.append(_reversed(walks[-1], degree[first:end], degree))

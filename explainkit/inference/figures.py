@@ -1,6 +1,6 @@
 """An analysis as plain values: what `evaluate` returns, and the core of a report's findings."""
 
-from itertools import combinations
+from itertools import combinations, pairwise
 from typing import Any
 
 import numpy as np
@@ -108,7 +108,7 @@ def _explainer_figures(
     main = "pearson" if np.isnan(own["node_auc"]).all() else "node_auc"
     count, skipped = len(own[main]), int(np.isnan(own[main]).sum())
     completeness = trial.scores.completeness
-    figures = {
+    figures: dict[str, Any] = {
         "graphs": count - skipped,
         "skipped": skipped,
         "explained": count,
@@ -179,13 +179,12 @@ def _pooled_edge_auc(analysis: Analysis, trial: Trial) -> float | None:
 
 
 def _best_feature(analysis: Analysis) -> dict[str, Any] | None:
-    model, records = analysis.runner.model, analysis.ordered.records[: analysis.scored]
+    records = analysis.ordered.records[: analysis.scored]
     if all(record.truth is None for record in records):
         return None
     graphs = analysis.first(analysis.scored)
     molecular = analysis.dataset.features.scheme != "graph"
-    inputs = graphs.with_node_data(**model.prepare(graphs).to("cpu").node_data)
-    if (found := truth.best_feature(inputs, records, molecular)) is None:
+    if (found := truth.best_feature(graphs, records, molecular)) is None:
         return None
     agreement = agreement_per_graph(analysis, Scores(torch.from_numpy(found[1])), signed=False)
     return {"name": found[0]} | {key: mean(values) for key, values in agreement.items()}
@@ -194,7 +193,7 @@ def _best_feature(analysis: Analysis) -> dict[str, Any] | None:
 def rank_agreements(first: Tensor, second: Tensor, graphs: Graphs) -> np.ndarray:
     """[G] Spearman's correlation of two sets of node scores; NaN where one is constant."""
     bounds, a, b = graphs.node_ptr.tolist(), first.numpy(), second.numpy()
-    values = [spearman(a[i:j], b[i:j]) for i, j in zip(bounds, bounds[1:], strict=False)]
+    values = [spearman(a[i:j], b[i:j]) for i, j in pairwise(bounds)]
     return np.array(values, np.float64)
 
 
@@ -217,7 +216,7 @@ def _warnings(
     warnings = []
     if near_chance:
         warnings.append(
-            "The model is near chance on this data, so what it looks at says little about the labels."
+            "The model is near chance here, so what it looks at says little about the labels."
         )
     if prediction["labelled"] and prediction["tasks_scored"] < prediction["tasks"]:
         warnings.append(

@@ -65,7 +65,8 @@ class Selection:
         if self.split is None and not self.is_own_rows:
             held_out = (name for name in ("test", "valid") if len(dataset.splits.get(name, ())))
             split = next(held_out, "all")
-        return dataset.split(split), split
+        dataset = dataset.split(split)
+        return replace(dataset, graphs=model.precomputed(dataset.graphs)), split
 
     def stream(self, model: Model, limit: int | None = None) -> tuple[list[str], Iterator[Block]]:
         """The input's column names, and its first `limit` rows in blocks of bounded size."""

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from explainkit.data.features import Features
 from explainkit.data.graphs import Graphs
-from explainkit.data.structure import return_probabilities
+from explainkit.data.structure import with_structure
 from explainkit.data.task import Task
 from explainkit.methods.config import Config
 from explainkit.methods.presets import Setting, shared_values
@@ -117,9 +117,7 @@ class Method(nn.Module):
         """Add what the model derives from a graph's structure. The undirected edges stay."""
         if self.config.two_way:
             graphs = graphs.two_way()
-        if self.config.structural_features:
-            graphs = graphs.with_node_data(structure=return_probabilities(graphs))
-        return graphs
+        return with_structure(graphs) if self.config.structural_features else graphs
 
     def embed(self, graphs: Graphs) -> Tensor:
         """[N, networks * d] from prepared graphs."""

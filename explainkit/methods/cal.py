@@ -1,4 +1,4 @@
-"""CAL: Causal Attention for Interpretable and Generalizable Graph Classification (Sui et al. 2022)."""
+"""CAL: causal attention learning for graph classification (Sui et al. 2022)."""
 
 import math
 from dataclasses import dataclass

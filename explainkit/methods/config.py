@@ -87,7 +87,7 @@ class Config:
 
 def _checked(entry: Field[Any], value: Any) -> Any:
     """`value` as the type of the field's default; text is parsed, as it comes from `--set`."""
-    kind = type(entry.default)
+    kind: Any = type(entry.default)
     choices = entry.metadata.get("choices")
     low, high = entry.metadata.get("range", (-math.inf, math.inf))
     if kind is bool:

@@ -1,4 +1,4 @@
-"""DARE: Disentanglement-Augmented Rationale Extraction (Yue et al. 2022), carried over to graphs."""
+"""DARE: Disentanglement-Augmented Rationale Extraction (Yue et al. 2022), on graphs."""
 
 import math
 from dataclasses import dataclass

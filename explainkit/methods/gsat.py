@@ -1,4 +1,4 @@
-"""GSAT: Interpretable and Generalizable Graph Learning via Stochastic Attention (Miao et al. 2022)."""
+"""GSAT: graph learning via stochastic attention (Miao et al. 2022)."""
 
 import math
 from dataclasses import dataclass

@@ -63,7 +63,7 @@ def _columns(task: Task, out: Tensor, y: Tensor) -> list[tuple[np.ndarray, ...]]
     """Per task, the outputs, decisions and labels of its labelled graphs."""
     scores = (out.double().log_softmax(1) if task.kind == "multiclass" else out).cpu().numpy()
     decided, labels = task.decide(out).cpu().numpy(), y.cpu().numpy()
-    columns = []
+    columns: list[tuple[np.ndarray, ...]] = []
     for column, known in enumerate(~np.isnan(labels.T)):
         own = scores[known] if task.kind == "multiclass" else scores[known, column]
         columns.append((own.astype(np.float64), decided[known, column], labels[known, column]))

@@ -7,7 +7,7 @@ import numpy as np
 
 from explainkit.data.dataset import Record
 from explainkit.data.features import ATOM_COLUMN_NAMES
-from explainkit.data.graphs import Graphs
+from explainkit.data.graphs import STRUCTURE, Graphs
 from explainkit.data.structure import WALK_LENGTHS
 from explainkit.metrics.ranking import (
     average_precision,
@@ -52,11 +52,12 @@ def agreement(
         figures = {"pearson": pearson(nodes, truth[0]) or 0.0}
         figures["spearman"] = spearman(nodes, truth[0]) or 0.0
     else:
+        auc = _best_auc(nodes, truth)
         figures = {
             "precision_at_5": max(precision_at(5, nodes, mask) for mask in truth),
             "precision_at_k": max(precision_at(int(mask.sum()), nodes, mask) for mask in truth),
-            "node_auc": _best_auc(nodes, truth),
-            "node_auc_union": roc_auc(nodes, truth.any(0)),
+            "node_auc": auc,
+            "node_auc_union": roc_auc(nodes, truth.max(0)) if len(truth) > 1 else auc,
             "average_precision": max(average_precision(nodes, mask) or 0 for mask in truth),
         }
         if ends is not None and edges is not None:
@@ -113,8 +114,8 @@ def _candidates(graphs: Graphs, molecular: bool) -> Iterator[tuple[str, Any]]:
     columns = {
         ATOM_COLUMN_NAMES[i] if named else f"feature {i}": x[:, i] for i in range(x.shape[1])
     }
-    if "structure" in graphs.node_data:
-        for steps, column in zip(WALK_LENGTHS, graphs.node_data["structure"].T, strict=True):
+    if STRUCTURE in graphs.node_data:
+        for steps, column in zip(WALK_LENGTHS, graphs.node_data[STRUCTURE].T, strict=True):
             columns[f"{steps}-step return probability"] = column.cpu().numpy()
     for name, column in columns.items():
         yield name, column.astype(np.float32)

@@ -44,6 +44,10 @@ class Model(ABC):
         """Move raw graphs to the device, and derive what the model needs from their structure."""
         return graphs.to(self.device)
 
+    def precomputed(self, graphs: Graphs) -> Graphs:
+        """Raw graphs that already carry the costly part of `prepare`, for repeated use."""
+        return graphs
+
     @abstractmethod
     def embed(self, graphs: Graphs) -> Tensor:
         """[N, D] real-valued node embeddings."""
@@ -82,9 +86,11 @@ class Model(ABC):
 
     def meet(self, sample: Callable[[], Graphs]) -> None:
         """Called before data is read, for a model that learns its own shape from a few graphs."""
+        return
 
     def name_tasks(self, columns: Sequence[str]) -> None:
         """Called with the data's label columns, for a model whose tasks have no names yet."""
+        return
 
     def own_data(self, data_dir: PathLike | None = None) -> Dataset:
         """The data that the model was trained on, with its splits."""

@@ -51,7 +51,7 @@ def adapt_featuriser(function: Callable[[Any], Any]) -> molecules.Featuriser:
 def _arrays(result: Any) -> GraphArrays:
     if isinstance(result, Mapping) and not isinstance(result, Data):
         arrays = {_OGB_KEYS.get(k, k): v for k, v in result.items() if hasattr(v, "shape")}
-        result = Data(**{name: torch.as_tensor(array) for name, array in arrays.items()})
+        result = Data(**{str(name): torch.as_tensor(array) for name, array in arrays.items()})
     return pyg_arrays(result, Record(""))
 
 

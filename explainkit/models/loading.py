@@ -63,7 +63,7 @@ def _build(reference: str, weights: PathLike | None, device: str, options: dict[
         module = build()
     except Exception as error:
         raise ExplainkitError(
-            f"{reference} failed: {first_line(error)}. It must take no arguments and return a model."
+            f"{reference} failed: {first_line(error)}. It must return a model when called."
         ) from error
     if weights is None:
         log.warning(

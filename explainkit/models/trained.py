@@ -14,6 +14,7 @@ from explainkit.data.dataset import Dataset
 from explainkit.data.entries import Reading
 from explainkit.data.graphs import Graphs
 from explainkit.data.loading import load_for_model, load_named
+from explainkit.data.structure import with_structure
 from explainkit.errors import ExplainkitError, first_line, log
 from explainkit.files import PathLike, check_writable
 from explainkit.methods import METHODS
@@ -78,6 +79,9 @@ class TrainedModel(Model):
     def prepare(self, graphs: Graphs) -> Graphs:
         return self.method.prepare(graphs).to(self.device)
 
+    def precomputed(self, graphs: Graphs) -> Graphs:
+        return with_structure(graphs) if self.method.config.structural_features else graphs
+
     def embed(self, graphs: Graphs) -> Tensor:
         return self.method.embed(graphs)
 
@@ -121,9 +125,12 @@ class TrainedModel(Model):
         return TrainedModel(replace(self.checkpoint, state=state), self.device, None, self._dataset)
 
     def reading(self) -> Reading:
-        recipe, featuriser = self.checkpoint.data["recipe"], None
+        recipe = self.checkpoint.data["recipe"]
+        featuriser = None
         if self.checkpoint.features.scheme == "pyg":
-            from explainkit.data.molecules import pyg_graph as featuriser
+            from explainkit.data.molecules import pyg_graph
+
+            featuriser = pyg_graph
         return Reading(self.task, self.features, featuriser, recipe.get("options", {}))
 
     def own_data(self, data_dir: PathLike | None = None) -> Dataset:

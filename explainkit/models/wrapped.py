@@ -327,7 +327,7 @@ def _private_copy(module: nn.Module) -> nn.Module:
 
 
 def _distinctive(graphs: Graphs) -> Graphs:
-    """A few of the graphs, with edges, whose counts of graphs, nodes and edges differ if they can."""
+    """A few of the graphs, with edges, whose counts of nodes and of edges differ."""
     order = graphs.edge_ptr.diff().clamp(max=50).argsort(descending=True, stable=True)
     chosen = order[:_PROBE_GRAPHS].tolist()
     probe = graphs.take([*chosen, chosen[0]])

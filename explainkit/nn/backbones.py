@@ -45,10 +45,9 @@ class Messages(nn.Module):
         if self.table is None and self.linear is None:
             return graphs.adjacency.multiply(self.activation(h), weight)
         gather, scatter = self._incidence(graphs)
-        if self.by_type:
-            messages = gather.multiply(torch.cat([h, self.type_columns @ self.table]))
-        elif self.table is not None:
-            messages = gather.multiply(torch.cat([h, self.table]))
+        if self.table is not None:
+            table = self.type_columns @ self.table if self.by_type else self.table
+            messages = gather.multiply(torch.cat([h, table]))
         else:
             assert self.linear is not None and graphs.edge_attr is not None
             messages = gather.multiply(h) + self.linear(graphs.edge_attr.to(h.dtype))

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from explainkit.data.features import CHIRALITY_COLUMN, Features
-from explainkit.data.graphs import Graphs
+from explainkit.data.graphs import STRUCTURE, Graphs
 from explainkit.data.sparse import Sparse
 from explainkit.data.structure import WALK_LENGTHS
 
@@ -97,7 +97,7 @@ class NodeEmbedding(nn.Module):
 
     def _values(self, graphs: Graphs) -> Tensor:
         parts = [graphs.x] if self.table is None else []
-        parts += [graphs.node_data["structure"]] if self.structure else []
+        parts += [graphs.node_data[STRUCTURE]] if self.structure else []
         return torch.cat([part.to(self.mean.dtype) for part in parts], 1)
 
 

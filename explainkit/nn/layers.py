@@ -1,6 +1,7 @@
 """Small building blocks: normalisation, dropout, heads and pooling."""
 
 import math
+from itertools import pairwise
 
 import torch
 import torch.nn.functional as F
@@ -62,7 +63,7 @@ def wide_mlp(inputs: int, outputs: int, norm: str, dropout: float = 0.0) -> nn.S
 def relu_mlp(*widths: int) -> nn.Sequential:
     """Linear layers of the given widths, with a ReLU between each two."""
     layers: list[nn.Module] = []
-    for inputs, outputs in zip(widths, widths[1:], strict=False):
+    for inputs, outputs in pairwise(widths):
         layers += [nn.Linear(inputs, outputs), nn.ReLU()]
     return nn.Sequential(*layers[:-1])
 

@@ -1,5 +1,6 @@
 """Drawings as data: each graph is laid out once, and every panel colours that one drawing."""
 
+import math
 import re
 from typing import Any
 
@@ -72,7 +73,7 @@ def _molecule(record: Record, count: int) -> Drawing | None:
     for outline, rest in re.findall(r"<path[^>]*? d='([^']*)'([^>]*)>", canvas.GetDrawingText()):
         paths["lines" if "fill:none" in rest else "glyphs"].append(outline)
     bonds = [(bond.GetBeginAtomIdx(), bond.GetEndAtomIdx()) for bond in molecule.GetBonds()]
-    lengths = [np.linalg.norm(positions[u] - positions[v]) for u, v in bonds] or [_LONGEST_BOND]
+    lengths = [math.dist(positions[u], positions[v]) for u, v in bonds] or [_LONGEST_BOND]
     return {
         **_coordinates(positions),
         **{kind: _compact(" ".join(parts)) for kind, parts in paths.items()},

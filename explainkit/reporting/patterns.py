@@ -115,7 +115,7 @@ def _collect(
 
 
 def _fragment(molecule: Any, atoms: list[int]) -> str:
-    """Canonical SMARTS for the atoms' elements, charges, aromaticity and bonds, and nothing else."""
+    """Canonical SMARTS for just the atoms' elements, charges, aromaticity and bonds."""
     from rdkit import Chem
 
     fragment = Chem.RWMol()
@@ -192,6 +192,6 @@ def _shape_name(shape: Any) -> str:
     elif most == 2:
         name = f"a {'ring' if edges == nodes else 'chain'} of {nodes} nodes"
     else:
-        name = f"{nodes} nodes with {edges} edges"
+        name = f"a shape of {nodes} nodes and {edges} edges"
     types = sorted(kind for _, kind in shape.nodes("type") if kind)
     return f"{name} (types {', '.join(types)})" if types and nodes <= 6 else name

@@ -89,7 +89,9 @@ def _reliance(classes: list[dict[str, Any]], figures: dict[str, Any], unit: str)
                 if figures["task"] == "regression"
                 else f"\u201c{group['class']}\u201d"
             )
-            parts.append(f"on {_joined(strong[:3])} to predict {outcome}")
+            parts.append(
+                f"on {_joined(strong[: 3 if unit == 'molecules' else 1])} to predict {outcome}"
+            )
     if not parts:
         piece = "fragment" if unit == "molecules" else "subgraph"
         return f"No single {piece} both recurs in its explanations and decides its predictions."
@@ -118,7 +120,8 @@ def _shortcuts(audit: list[dict[str, Any]]) -> Iterable[str]:
                 gap = f"right for {worst['value']:.0%}, against {_percent(worst['rest'])} elsewhere"
             else:
                 gap = f"off by {worst['value']:.3g}, against {worst['rest']:.3g} elsewhere"
-            yield f"By {grouping['title']}, the model does worst on \u201c{worst['name']}\u201d: {gap}."
+            group = f"\u201c{worst['name']}\u201d"
+            yield f"By {grouping['title']}, the model does worst on {group}: {gap}."
 
 
 def _joined(items: list[str], separator: str = ", ") -> str:

@@ -59,7 +59,7 @@ class Checkpoint:
 def read_checkpoint(path: PathLike) -> Checkpoint:
     if not Path(path).is_file():
         raise ExplainkitError(
-            f"There is no checkpoint at {path}. Check the path, or make one with `explainkit train`."
+            f"There is no checkpoint at {path}. Check the path, or run `explainkit train`."
         )
     content = read_tensors(path)
     if not isinstance(content, dict) or content.pop("format", None) != FORMAT:

@@ -147,7 +147,7 @@ def test_feature_tables_match_their_libraries():
 
 
 def test_training_on_benchmarks_imports_no_optional_library_and_opens_no_socket(data_dir):
-    script = f"""
+    script = """
 import sys, threading
 from explainkit.cli import main
 def forbid(event, _):
@@ -155,12 +155,12 @@ def forbid(event, _):
 sys.addaudithook(forbid)
 import explainkit
 explainkit.train("c2r", "spmotif", graphs=9, epochs=1)
-sys.argv = ["explainkit", "train", "coco", "moltox21", "--data-dir", {str(data_dir)!r}, "--epochs=1"]
+sys.argv = ["explainkit", "train", "coco", "moltox21", "--data-dir=data", "--epochs=1"]
 try:
     main()
 except SystemExit as stop:
     assert not stop.code
-loaded = {{"rdkit", "ogb", "captum", "plotly", "torch_geometric"}} & set(sys.modules)
+loaded = {"rdkit", "ogb", "captum", "plotly", "torch_geometric"} & set(sys.modules)
 assert not loaded, loaded
 explainkit.predict("ckpt.pt", ["CCO"])
 assert sys.modules["ogb.version"].check_outdated is None
@@ -198,7 +198,7 @@ def test_offline_the_message_says_which_files_go_where(monkeypatch):
 
 def test_an_incomplete_data_folder_is_named(data_dir):
     shutil.rmtree(data_dir / "ogb/ogbg_moltox21/split")
-    with pytest.raises(ExplainkitError, match="train.csv.gz"):
+    with pytest.raises(ExplainkitError, match=r"train\.csv\.gz"):
         load_dataset("moltox21", data_dir=data_dir)
 
 

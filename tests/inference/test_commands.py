@@ -83,8 +83,11 @@ def test_predict_keeps_every_row_and_column_and_no_formula(cli, molecule_model, 
         "error",
     ]
     assert [(row["id"], row["note"], bool(row["error"])) for row in found] == [
-        ("'=1+1", "-3.5", False), ("分子", "a;=cmd", True), ("'@x", "two\nlines", False), ("", "no structure", True),
-    ]  # fmt: skip
+        ("'=1+1", "-3.5", False),
+        ("分子", "a;=cmd", True),
+        ("'@x", "two\nlines", False),
+        ("", "no structure", True),
+    ]
     assert '"a;=cmd"' in text
     assert found[0]["prediction"] in ("active", "inactive")
     assert [

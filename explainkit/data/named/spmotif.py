@@ -34,7 +34,8 @@ def load(bias: float = 0.9, draw: int = 0, graphs: int = 3000) -> Dataset:
     if graphs < 3 or draw < 0:
         raise ExplainkitError("spmotif needs graphs >= 3 and draw >= 0.")
     plans = [(graphs, bias, _SMALL), (graphs, 1 / 3, _SMALL), (2 * graphs, 1 / 3, _LARGE)]
-    arrays, records, labels = [], [], []
+    arrays, labels = [], []
+    records: list[Record] = []
     for split, (count, match_chance, ranges) in enumerate(plans):
         rng = np.random.default_rng([draw, split])
         for label in rng.permutation(np.arange(count) % 3):

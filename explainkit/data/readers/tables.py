@@ -65,7 +65,7 @@ def read_workbook(path: Path, options: DataOptions) -> Source:
         found = [name for name in sheets if name.casefold() == options.sheet.casefold()]
         if not found:
             raise ExplainkitError(
-                f"{path.name} has no sheet '{options.sheet}'. Give --sheet one of: {listed(sheets)}."
+                f"{path.name} has no sheet '{options.sheet}'. Give one of: {listed(sheets)}."
             )
     else:
         heads = {name: list(islice(cells_of(name)(), _HEAD_ROWS)) for name in sheets}
@@ -154,7 +154,7 @@ def _records(lines: Iterator[str], delimiter: str) -> Cells:
 
 
 def _header_position(head: list[tuple[int, list[str]]], options: DataOptions) -> int | None:
-    """Where the header is among the first rows; -1 if molecules come first; None if none is seen."""
+    """The header's place among the first rows; -1 if there is none; None without molecules."""
     names = {plain_name(options.smiles_column)} if options.smiles_column else SMILES_NAMES
     for position, (_, cells) in enumerate(head):
         if any(plain_name(cell) in names for cell in cells):
