@@ -22,6 +22,8 @@ from explainkit.errors import ExplainkitError, first_line, log
 Featuriser = Callable[[Chem.Mol], GraphArrays]
 WRITTEN_AS = "_written_as"
 _MAX_ALTERNATIVES = 64
+# ogb searches lists of strings for each atom and bond; few kinds exist, so each is asked for once.
+_CODES: dict[tuple[object, ...], list[int]] = {}
 
 
 @cache
@@ -66,17 +68,34 @@ def _syntax_problem(smiles: str) -> str:
 
 def ogb_graph(molecule: Chem.Mol) -> GraphArrays:
     """The graph that ogb's `smiles2graph` gives."""
-    features = import_ogb().utils.features
     atoms = map(molecule.GetAtomWithIdx, range(molecule.GetNumAtoms()))
     bonds = [molecule.GetBondWithIdx(i) for i in range(molecule.GetNumBonds())]
     ends = np.array([(b.GetBeginAtomIdx(), b.GetEndAtomIdx()) for b in bonds], np.int64)
     ends = ends.reshape(-1, 2)
-    bond_features = np.array([features.bond_to_feature_vector(b) for b in bonds], np.int64)
+    bond_features = np.array([_bond_codes(bond) for bond in bonds], np.int64)
     return GraphArrays(
-        np.array([features.atom_to_feature_vector(atom) for atom in atoms], np.int64),
+        np.array([_atom_codes(atom) for atom in atoms], np.int64),
         np.stack([ends, ends[:, ::-1]], 1).reshape(-1, 2).T,
         bond_features.reshape(-1, 3).repeat(2, 0),
     )
+
+
+def _atom_codes(atom: Chem.Atom) -> list[int]:
+    kind = (
+        *(atom.GetAtomicNum(), atom.GetChiralTag(), atom.GetDegree(), atom.GetFormalCharge()),
+        *(atom.GetTotalNumHs(), atom.GetNumRadicalElectrons(), atom.GetHybridization()),
+        *(atom.GetIsAromatic(), atom.IsInRing()),
+    )
+    if kind not in _CODES:
+        _CODES[kind] = import_ogb().utils.features.atom_to_feature_vector(atom)
+    return _CODES[kind]
+
+
+def _bond_codes(bond: Chem.Bond) -> list[int]:
+    kind = bond.GetBondType(), bond.GetStereo(), bond.GetIsConjugated()
+    if kind not in _CODES:
+        _CODES[kind] = import_ogb().utils.features.bond_to_feature_vector(bond)
+    return _CODES[kind]
 
 
 def pyg_graph(molecule: Chem.Mol) -> GraphArrays:

@@ -37,7 +37,7 @@ class DIRConfig(TopEdgesConfig):
 
 
 class DIR(Method):
-    """L = l(f_c(c)) + a_t (mean_j R_j + scale Var_j R_j), with R_j = l(f_c(c) sigmoid(f_s(n_j)))."""
+    """L = l(f_c(c)) + a_t (mean_j R_j + scale Var_j R_j); R_j = l(f_c(c) sigmoid(f_s(n_j)))."""
 
     Config = DIRConfig
     no_regression = "its intervention scales class logits by a probability"
