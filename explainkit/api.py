@@ -2,6 +2,7 @@
 
 In each, `model` is a checkpoint's path or what `train`, `load` or `wrap` returned. `data` is
 anything that `load_dataset` takes, with or without labels, and `data_options` are its options.
+`budgets` gives the slow explainers their steps, samples or epochs: by name, or one for all.
 """
 
 from collections.abc import Mapping, Sequence
@@ -34,7 +35,7 @@ def evaluate(
     target: Label | None = None,
     target_task: str | int | None = None,
     seed: int = 0,
-    budgets: Mapping[str, int] | None = None,
+    budgets: Mapping[str, int] | int | None = None,
     data_dir: PathLike | None = None,
     **data_options: Any,
 ) -> dict[str, Any]:
@@ -46,7 +47,7 @@ def evaluate(
     check_limit(limit)
     opened = as_model(model)
     names = explainer_names(explainers, opened.has_rationale)
-    runner = Runner(opened, target, target_task, seed, budgets or {})
+    runner = Runner(opened, target, target_task, seed, budgets)
     dataset, split_name = Selection(data, split, data_dir, data_options).load(opened)
     out = checked_outputs(runner, dataset)
     has_truth = any(record.truth is not None for record in dataset.records)
@@ -81,14 +82,14 @@ def explain(
     target: Label | None = None,
     target_task: str | int | None = None,
     seed: int = 0,
-    budgets: Mapping[str, int] | None = None,
+    budgets: Mapping[str, int] | int | None = None,
     data_dir: PathLike | None = None,
     **data_options: Any,
 ) -> list[Explanation]:
     """One `Explanation` for each input row, or for each of the first `limit`, in order."""
     opened = as_model(model)
     names = explainer_names(explainers, opened.has_rationale)
-    runner = Runner(opened, target, target_task, seed, budgets or {})
+    runner = Runner(opened, target, target_task, seed, budgets)
     return list(explanations(runner, Selection(data, split, data_dir, data_options), names, limit))
 
 
@@ -103,7 +104,7 @@ def report(
     target: Label | None = None,
     target_task: str | int | None = None,
     seed: int = 0,
-    budgets: Mapping[str, int] | None = None,
+    budgets: Mapping[str, int] | int | None = None,
     command: str | None = None,
     data_dir: PathLike | None = None,
     **data_options: Any,
@@ -119,10 +120,11 @@ def report(
     given = list(model) if isinstance(model, list | tuple) else [model]
     if not given:
         raise ExplainkitError("A report needs a model. Give at least one.")
-    if out is not None:
-        check_not_input(out := check_writable(out), data, *given)
     models = [as_model(each) for each in given]  # type: ignore[arg-type]
-    runners = [Runner(each, target, target_task, seed, budgets or {}) for each in models]
+    if out is not None:
+        sources = (file for each in models for file in each.source_files())
+        check_not_input(out := check_writable(out), data, *sources)
+    runners = [Runner(each, target, target_task, seed, budgets) for each in models]
     names = [explainer_names(explainers, each.has_rationale) for each in models]
     selection = Selection(data, split, data_dir, data_options)
     result = Report(gather_findings(runners, names, selection, limit or SAMPLE_GRAPHS, command))

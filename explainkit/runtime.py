@@ -39,7 +39,7 @@ def derive_seed(*parts: object) -> int:
 @contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
     """Seed PyTorch for a block, and give the caller's random state back afterwards."""
-    on_gpu = device.type == "cuda"
+    on_gpu, seed = device.type == "cuda", seed % 2**63
     with torch.random.fork_rng(devices=[device] if on_gpu else []):
         torch.default_generator.manual_seed(seed)
         if on_gpu:

@@ -23,7 +23,7 @@ function deletionChart(kind, verb) {
       };
     }),
     x: { title: `Share ${verb}`, tickformat: ".0%" },
-    y: { title: "Confidence lost", rangemode: "tozero" },
+    y: { title: "Confidence lost", autorangeoptions: { include: [0, 0.1] } },
   });
 }
 
@@ -56,7 +56,7 @@ const CHARTS = {
         line: { color: SERIES[place], width: 2 },
       })),
     x: { title: "Epoch" },
-    y: { title: { multiclass: "Accuracy", regression: "RMSE" }[findings.task.kind] ?? "ROC-AUC" },
+    y: { title: { multiclass: "Accuracy", regression: "RMSE" }[findings.task.kind] ?? "ROC-AUC", tickformat: ".3~f" },
     shapes: [guide(kept, 0, kept, 1, { yref: "paper" })],
   }),
 };

@@ -1,7 +1,9 @@
 // One drawing, coloured by one set of scores.
 
 const WIDTH = 400;
-const HEIGHT = 300;
+
+// The full width, so that all drawings share a scale, and only as much height as is inked.
+const viewOf = ({ box: [, top, , height] }) => [0, top, WIDTH, height];
 
 const largest = (values) => values.reduce((a, b) => Math.max(a, b), -Infinity);
 const smallest = (values) => values.reduce((a, b) => Math.min(a, b), Infinity);
@@ -72,6 +74,7 @@ function nearestNode(drawing, picture, event) {
 function standalone(picture) {
   const copy = picture.cloneNode(true);
   copy.querySelector(".cursor").remove();
-  copy.prepend(svg("rect", { width: WIDTH, height: HEIGHT, fill: colour("card") }));
-  return new XMLSerializer().serializeToString(fill(copy, { width: 2 * WIDTH, height: 2 * HEIGHT }, []));
+  const { y, width, height } = picture.viewBox.baseVal;
+  copy.prepend(svg("rect", { y, width, height, fill: colour("card") }));
+  return new XMLSerializer().serializeToString(fill(copy, { width: 2 * width, height: 2 * height }, []));
 }

@@ -45,7 +45,7 @@ function panel(example, layer, view, point) {
   const order = byStrength(layer.nodes, layer.signed);
   let place = -1;
   const picture = svg("svg", {
-    viewBox: `0 0 ${WIDTH} ${HEIGHT}`, role: "img", tabindex: 0, "aria-label": `${layer.title} for ${example.id}`,
+    viewBox: viewOf(drawing).join(" "), role: "img", tabindex: 0, "aria-label": `${layer.title} for ${example.id}`,
     onpointermove: (event) => point(nearestNode(drawing, picture, event)),
     onpointerleave: () => point(null),
     onfocus: () => reading.setAttribute("aria-live", "polite"),
@@ -84,16 +84,16 @@ function outcome(findings, example, model) {
   const { classes, kind } = findings.task;
   const shown = (value) => (kind === "regression" ? short(value, 4) : value);
   const note = (text) => html("span", { class: "bounds" }, text);
-  const chanceOf = kind === "multiclass" ? "" : ` of ${classes[1]}`;
+  const chanceOf = kind === "multiclass" ? "" : ` of “${classes[1]}”`;
   return html("p", { class: "outcome" },
     findings.models.length > 1 && html("strong", {}, findings.models[model].name),
-    html("span", {}, `Predicted ${shown(result.prediction)}`),
+    html("span", {}, kind === "regression" ? `Predicted ${shown(result.prediction)}` : `Predicted “${result.prediction}”`),
     result.correct === true && html("span", { class: "badge good" }, "right"),
     result.correct === false && html("span", { class: "badge bad" }, `wrong: it is ${example.label}`),
     result.error !== null && note(`true value ${shown(example.label)}`),
-    result.probability !== null && note(`probability${chanceOf} ${result.probability.toFixed(2)}`),
-    result.target !== null && note(`explained class ${result.target}`),
-    result.similarity !== null && note(`similarity to training set ${result.similarity.toFixed(2)}`),
+    result.probability !== null && note(`probability${chanceOf}: ${result.probability.toFixed(2)}`),
+    result.target !== null && note(`explaining “${result.target}”`),
+    result.similarity !== null && note(`similarity to training set: ${result.similarity.toFixed(2)}`),
     result.similarity !== null && result.similarity < FAR_BELOW && html("span", { class: "badge" }, "far from training set"));
 }
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from explainkit.cli.options import DataFlags, Explaining, Input, Machine, OwnModel
 from explainkit.errors import ExplainkitError
-from explainkit.explainers import EXPLAINERS, explainer_names
+from explainkit.explainers import explainer_names
 from explainkit.files import check_not_input, check_writable
 from explainkit.user_code import is_code_reference, run_file
 
@@ -41,6 +41,8 @@ def output_path(
     if out is None or str(out) == "-":
         return None
     files = [text.rpartition(":")[0] if is_code_reference(text) else text for text in references]
+    if out.suffix in (".pt", ".pth", ".ckpt"):
+        raise ExplainkitError(f"{out} is a checkpoint's name. Give another --out.")
     check_not_input(path := check_writable(out), source.data, own.weights, *files)
     return path
 
@@ -64,6 +66,15 @@ def open_models(
     ]
 
 
+def open_model(
+    reference: str, machine: Machine, own: OwnModel, flags: DataFlags, out: Path | None = None
+) -> "Model":
+    (model,) = open_models([reference], machine, own, flags)
+    if out:
+        check_not_input(out, *model.source_files())
+    return model
+
+
 def _label(word: str) -> int | str:
     return int(word) if word.strip().removeprefix("-").isdecimal() else word.strip()
 
@@ -78,15 +89,12 @@ def data_arguments(source: Input, machine: Machine, flags: DataFlags) -> dict[st
 
 
 def explaining_arguments(explaining: Explaining) -> dict[str, Any]:
-    """A bare --budget N goes to every explainer that takes one."""
-    names = explainer_names(explaining.explainers, has_rationale=True)
-    bare = [text for text in explaining.budget or () if text.isdecimal()]
-    budgets = {name: bare[-1] for name in names if bare and EXPLAINERS.get(name).budget}
-    budgets |= key_values(
-        [text for text in explaining.budget or () if text not in bare], "--budget"
-    )
+    explainer_names(explaining.explainers, has_rationale=True)
     values = asdict(explaining)
-    del values["budget"]
+    texts = values.pop("budget") or []
+    if len(texts) == 1 and texts[0].isdecimal():
+        return values | {"budgets": int(texts[0])}
+    budgets = key_values(texts, "--budget")
     return values | {"budgets": {k: int(v) if v.isdecimal() else 0 for k, v in budgets.items()}}
 
 

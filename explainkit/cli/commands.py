@@ -22,6 +22,7 @@ from explainkit.cli.options import (
 from explainkit.data.named import DATASETS
 from explainkit.errors import ExplainkitError, unknown_name
 from explainkit.explainers import EXPLAINERS
+from explainkit.files import check_not_input
 from explainkit.methods import METHODS
 from explainkit.registry import Registry
 
@@ -125,7 +126,7 @@ def evaluate(
     from explainkit import api
     from explainkit.cli.display import print_evaluation
 
-    figures = api.evaluate(arguments.open_models([model], machine, own, flags)[0], **options)
+    figures = api.evaluate(arguments.open_model(model, machine, own, flags), **options)
     if as_json:
         print(json.dumps(figures, indent=2, allow_nan=False))
     else:
@@ -152,7 +153,7 @@ def predict(
     from explainkit.inference import streaming, writing
 
     selection = _selection(source, machine, flags)
-    (opened,) = arguments.open_models([model], machine, own, flags)
+    opened = arguments.open_model(model, machine, own, flags, out)
     writing.write_csv(*streaming.prediction_rows(opened, selection), out)
 
 
@@ -177,7 +178,7 @@ def explain(
     from explainkit.inference import streaming, writing
 
     selection = _selection(source, machine, flags)
-    (opened,) = arguments.open_models([model], machine, own, flags)
+    opened = arguments.open_model(model, machine, own, flags, out)
     names, limit = (
         explainer_names(options.pop("explainers"), opened.has_rationale),
         options.pop("limit"),
@@ -214,6 +215,8 @@ def report(
     from explainkit import api
 
     opened = arguments.open_models(models, machine, own, flags)
+    if findings:
+        check_not_input(findings, *(file for each in opened for file in each.source_files()))
     result = api.report(opened, out=page, command=arguments.shareable_command(models), **options)
     if findings:
         result.save_json(findings)

@@ -4,10 +4,12 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from torch import Tensor
 
+from explainkit.data.cells import censored_bound, is_missing
 from explainkit.data.dataset import SPLITS, Dataset, GraphArrays, pack, split_name
 from explainkit.data.entries import Entries, Entry, conform
 from explainkit.data.features import Features, check_scheme, molecule_scheme
@@ -46,17 +48,24 @@ def assemble(entries: Entries, options: DataOptions, *, make_splits: bool) -> Da
     features = entries.features
     if not entries.molecular:
         check_scheme(graphs, features, source.name)
+        if ignored := sorted({name for entry in good for name in entry.record.ignored}):
+            log.warning("Ignored attributes: %s. Features belong in a list 'x'.", listed(ignored))
     if features is None:
         graphs = graphs if reading.foreign else _without_false_categories(graphs)
         features = molecule_scheme(graphs) or Features.of(graphs)
     parts = _given_parts(entries, good)
     if make_splits and task is not None:
         log.info("%s: columns %s.", source.name, entries.columns.describe())
+        if not entries.molecular:
+            counts = features.node_columns, features.edge_columns
+            log.info("Features: %d for each node, %d for each edge.", *counts)
         if salts:
             log.info("%d molecules have several fragments, such as salts; all are kept.", salts)
         keys = [identities[id(entry)] for entry in good]
         parts = _complete_parts(parts, keys, y, task, entries.molecular)
         _warn_of_duplicates(parts, [key for _, key in keys], good)
+        if task.kind != "regression":
+            _warn_of_conflicts(y[:, 0], [key for _, key in keys], good)
     return Dataset(
         source.name,
         graphs,
@@ -97,8 +106,19 @@ def _labels(
     }
     if task and entries.reading.foreign and len(names) == len(task.names) and all(names):
         task = replace(task, names=tuple(names))
+    if (column := entries.columns.relation) and len(names) == 1:
+        signs = (entry.record.fields.get(column, "").strip("'\" ") for entry in good)
+        pairs = zip(signs, cells[names[0]], strict=True)
+        cells[names[0]] = [s + cell if censored_bound(s + cell) else cell for s, cell in pairs]
     labels = Labels(cells, options, entries.source.decimal, task)
-    return labels.task, labels.encode([entry.record.row or 0 for entry in good])
+    y = labels.encode([entry.record.row or 0 for entry in good])
+    given = sum(not is_missing(cell) for column in cells.values() for cell in column)
+    if entries.reading.foreign and labels.task.classes and np.sum(~np.isnan(y)) < 0.8 * given:
+        raise ExplainkitError(
+            f"The labels in {listed(names)} are not the model's classes "
+            f"({listed(labels.task.classes[0])}). Name those in their order with --classes."
+        )
+    return labels.task, y
 
 
 def _without_false_categories(graphs: Graphs) -> Graphs:
@@ -191,5 +211,20 @@ def _warn_of_duplicates(parts: np.ndarray, keys: list[str], good: list[Entry]) -
         log.warning(
             "%d duplicate(s) are in more than one split, which flatters the scores: rows %s.",
             len(shared),
-            listed((" = ".join(map(str, rows.values())) for rows in shared), 5),
+            _pairs(shared),
         )
+
+
+def _warn_of_conflicts(labels: np.ndarray, keys: list[str], good: list[Entry]) -> None:
+    seen: dict[str, dict[float, int | None]] = defaultdict(dict)
+    for label, key, entry in zip(labels.tolist(), keys, good, strict=True):
+        if not np.isnan(label):
+            seen[key].setdefault(label, entry.record.row)
+    if conflicts := [rows for rows in seen.values() if len(rows) > 1]:
+        log.warning(
+            "%d duplicate(s) have different labels: rows %s.", len(conflicts), _pairs(conflicts)
+        )
+
+
+def _pairs(duplicates: Sequence[dict[Any, int | None]]) -> str:
+    return listed((" = ".join(map(str, rows.values())) for rows in duplicates), 5)

@@ -29,6 +29,14 @@ def is_missing(cell: str) -> bool:
     return tidy(cell).casefold() in _MISSING
 
 
+def present(cells: Iterable[str]) -> list[str]:
+    """A column's values. Beside + a dash is a class, and so is NT beside T."""
+    values = [tidy(cell) for cell in cells]
+    seen = {value.casefold() for value in values}
+    classes = {gap for gap, partner in (("-", "+"), ("--", "+"), ("nt", "t")) if partner in seen}
+    return [value for value in values if value.casefold() in classes or not is_missing(value)]
+
+
 def censored_bound(cell: str) -> str | None:
     """The number in a value such as >10; None if the cell is not censored."""
     match = _CENSORED.fullmatch(tidy(cell))
@@ -42,6 +50,8 @@ def parse_number(cell: str, decimal: str | None) -> float | None:
         return parse_number(cell, "comma") if number is None else number
     mark, grouping = (".", ",") if decimal == "point" else (",", ".")
     text = re.sub(r"(?<=\d)[ '\u2019](?=\d{3}(\D|$))", "", tidy(cell))
+    # Accounting formats write a negative as (1.5) or 1.5-.
+    text = re.sub(r"^\(([\d.,]+)\)$|^([\d.,]+)-$", r"-\1\2", text)
     whole, _, fraction = text.partition(mark)
     if grouping in fraction or (grouping in whole and not _GROUPED[grouping].fullmatch(whole)):
         return None

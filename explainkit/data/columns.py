@@ -5,10 +5,10 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from explainkit.data.cells import is_missing, parse_number
+from explainkit.data.cells import parse_number, present
 from explainkit.data.dataset import split_name
 from explainkit.data.options import DataOptions
-from explainkit.errors import ExplainkitError, listed
+from explainkit.errors import ExplainkitError, listed, log
 
 if TYPE_CHECKING:
     from explainkit.data.readers.source import Row, Source
@@ -23,6 +23,8 @@ _ID_NAMES = (
 _LABEL_NAMES = ("label", "y", "target", "class", "activity", "active", "outcome")
 _SPLIT_NAMES = ("split", "set", "subset", "partition", "fold")
 _TRUTH_NAMES = ("truth", "rationalealternatives", "rationaleatoms", "atomcontributions")
+# Databases keep the > of a censored value in a column of its own.
+_RELATION_NAMES = ("standardrelation", "relation", "qualifier", "operator", "modifier")
 _COUNTER_NAMES = ("num", "number", "no", "nr", "index", "idx", "row", "unnamed0", "column1")
 _NOTE_NAMES = ("note", "notes", "comment", "comments", "remark", "remarks", "description", "group")
 _MOST_CLASSES = 100
@@ -35,6 +37,7 @@ class Columns:
     split: str | None = None
     truth: str | None = None
     group: str | None = None
+    relation: str | None = None
     labels: list[str] = field(default_factory=list)
 
     def describe(self) -> str:
@@ -88,6 +91,7 @@ def find_columns(
         "id": chosen(options.id_column, "--id-column") or named(_ID_NAMES),
         "split": split,
         "truth": chosen(options.truth_column, "--truth-column") or named(_TRUTH_NAMES),
+        "relation": named(_RELATION_NAMES),
         "group": chosen(options.group_column, "--group-column"),
     }
     cells = {name: values for name, values in cells.items() if name not in roles.values()}
@@ -146,16 +150,21 @@ def _split_column(cells: dict[str, list[str]]) -> str | None:
 
 
 def _label_columns(source: "Source", cells: dict[str, list[str]]) -> list[str]:
-    filled = {name: [v.strip() for v in cells[name] if not is_missing(v)] for name in cells}
+    filled = {name: present(values) for name, values in cells.items()}
     candidates = [name for name in filled if _could_be_label(name, filled[name])]
     conventional = conventional_labels(candidates)
-    if len(conventional) == 1 or (conventional and conventional[0][-1].isdigit()):
+    if conventional and conventional[0][-1].isdigit():
         return conventional
     if exact := [name for name in conventional if plain_name(name) == "label"]:
         return exact[:1]
     flags = all({parse_number(v, None) for v in filled[name]} <= {0, 1} for name in candidates)
     if len(candidates) == 1 or (candidates and flags):
         return candidates
+    # In an assay table, a Target of words names the protein.
+    proteins = [n for n in conventional if plain_name(n) == "target" and filled[n][0][0].isalpha()]
+    if len(conventional) == 1 and not proteins:
+        log.info("Not used as labels: %s.", listed(n for n in candidates if n not in conventional))
+        return conventional
     if not candidates:
         raise ExplainkitError(
             f"{source.name} has no labels to train on. Add a column of them, or give "

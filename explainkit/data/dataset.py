@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from explainkit.data.cells import tidy
 from explainkit.data.features import Features
 from explainkit.data.graphs import Graphs, offsets
 from explainkit.data.task import Task
@@ -40,6 +41,7 @@ class Record:
         fields: its row in the user's file, as text.
         error: why it could not be read.
         molecule: RDKit's binary form, where the atom order is not that of `smiles`.
+        ignored: the node and edge attributes that have no meaning here.
     """
 
     id: str
@@ -53,6 +55,7 @@ class Record:
     fields: dict[str, str] = field(default_factory=dict)
     error: str | None = None
     molecule: bytes | None = None
+    ignored: tuple[str, ...] = ()
 
 
 @dataclass(slots=True, eq=False)
@@ -127,7 +130,7 @@ class Dataset:
 
 def split_name(text: str) -> str | None:
     """The standard name of a split, however it is spelled."""
-    word = text.strip().casefold()
+    word = tidy(text).casefold().rstrip(".")
     word = _SPLIT_SPELLINGS.get(word, word)
     return word if word in SPLITS else None
 
@@ -145,8 +148,9 @@ def pack(graphs: Sequence[GraphArrays], y: np.ndarray) -> Graphs:
         return torch.from_numpy(np.concatenate(arrays, axis))
 
     def columns(name: str) -> dict[str, Tensor]:
-        each = [getattr(graph, name) for graph in graphs]
-        shared = [key for key in each[0] if all(key in held for held in each)]
+        # A graph without edges cannot have said which edge columns there are.
+        each = [getattr(g, name) for g in graphs if name != "edge_data" or g.edge_index.size]
+        shared = [key for key in (each[0] if each else ()) if all(key in held for held in each)]
         return {key: joined([held[key] for held in each]) for key in shared}
 
     nodes = torch.tensor([len(graph.x) for graph in graphs], device="cpu")

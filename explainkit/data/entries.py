@@ -128,7 +128,12 @@ class Entries:
         check_limit("atoms", molecule.GetNumAtoms(), "the molecule")
         if self._patterns:
             entry.record.truth = molecules.match_truth(molecule, self._patterns)
-        return molecules.featurise(molecule, self.reading.featuriser or molecules.ogb_graph)
+        graph = molecules.featurise(molecule, self.reading.featuriser or molecules.ogb_graph)
+        if entry.record.truth is not None:
+            # A user's featuriser may append hydrogens.
+            added = max(len(graph.x) - molecule.GetNumAtoms(), 0)
+            entry.record.truth = np.pad(entry.record.truth, ((0, 0), (0, added)))
+        return graph
 
 
 def conform(entries: Sequence[Entry], features: Features | None) -> None:

@@ -6,13 +6,32 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from explainkit.data.cells import censored_bound, decimal_mark, is_missing, parse_number, tidy
+from explainkit.data.cells import (
+    censored_bound,
+    decimal_mark,
+    is_missing,
+    parse_number,
+    present,
+    tidy,
+)
 from explainkit.data.options import DataOptions
 from explainkit.data.task import Label, Task
 from explainkit.errors import ExplainkitError, listed, log
 
 _POSITIVE = {"active", "true", "yes", "y", "t", "positive", "pos", "+", "hit", "toxic", "p"}
-_NEGATIVE = {"inactive", "false", "no", "n", "f", "negative", "neg", "decoy", "not active"}
+_NEGATIVE = {
+    "inactive",
+    "false",
+    "no",
+    "n",
+    "f",
+    "negative",
+    "neg",
+    "decoy",
+    "not active",
+    "-",
+    "nt",
+}
 _NEGATIONS = ("in", "non", "non-", "non ", "non_", "not ", "not_", "un", "im")
 # Whole numbers with more distinct values than the first are a quantity; with no more than the
 # second, and counted from 0 or 1, they are classes.
@@ -35,7 +54,7 @@ class Labels:
             name: options.decimal or decimal_mark(set(cells), decimal_hint, name)
             for name, cells in columns.items()
         }
-        self.columns = columns
+        self.columns, self._inferred = columns, task is None
         self.task = task or self._infer()
 
     def encode(self, rows: Sequence[int]) -> np.ndarray:
@@ -60,8 +79,6 @@ class Labels:
         return y
 
     def _code(self, name: str, column: int, cell: str) -> float:
-        if is_missing(cell):
-            return math.nan
         if self.task.kind == "regression":
             bound = censored_bound(cell) if self.options.censored == "bound" else None
             number = parse_number(bound or cell, self.marks[name])
@@ -70,10 +87,13 @@ class Labels:
         key = _key(cell, self.marks[name])
         if key in classes:
             return classes.index(key)
+        if is_missing(cell):
+            return math.nan
         if self.task.is_binary and (positive := self.options.positive_label) is not None:
             return float(key == _key(positive, "point")) if classes == [0, 1] else math.nan
         # Another file may spell a yes or a no differently from the training file.
-        if self.task.is_binary and [_polarity(known) for known in classes] == [0, 1]:
+        respelled = self.task.is_binary and not self._inferred
+        if respelled and [_polarity(known) for known in classes] == [0, 1]:
             return math.nan if (polarity := _polarity(key)) is None else polarity
         return math.nan
 
@@ -131,7 +151,7 @@ class Labels:
 
     def _values(self, name: str) -> dict[float | str, Label]:
         """Each distinct value, with its commonest spelling. Stray words among numbers go."""
-        counts = Counter(tidy(cell) for cell in self.columns[name] if not is_missing(cell))
+        counts = Counter(present(self.columns[name]))
         keys = {cell: _key(censored_bound(cell) or cell, self.marks[name]) for cell in counts}
         words = sum(count for cell, count in counts.items() if isinstance(keys[cell], str))
         numbers = {key for key in keys.values() if isinstance(key, float)}
@@ -148,7 +168,7 @@ class Labels:
 
     def _kind(self, name: str, values: dict[float | str, Label]) -> str:
         labels = list(values.values())
-        cells = [cell for cell in self.columns[name] if not is_missing(cell)]
+        cells = present(self.columns[name])
         if self.options.task:
             return self.options.task
         if any(isinstance(label, str) for label in labels):

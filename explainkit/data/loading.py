@@ -3,13 +3,16 @@
 import inspect
 import math
 import os
+import re
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from explainkit import files
 from explainkit.data.assemble import assemble
+from explainkit.data.cells import present
 from explainkit.data.columns import conventional_labels
 from explainkit.data.dataset import Dataset
 from explainkit.data.entries import Entries, Reading
@@ -109,9 +112,14 @@ def open_entries(
     entries = Entries(source, parsed, reading, names)
     if names and not entries.columns.labels and (labels is not None or reading.foreign):
         guessed = conventional_labels(source.columns)
-        if len(guessed) != len(names):
+        if len(guessed) != len(names) and reading.task and reading.task.is_binary:
             with suppress(ExplainkitError):
                 guessed = Entries(source, parsed, reading, None).columns.labels
+            values = (
+                present(row.fields.get(c, "") for row in islice(source.rows(), 200))
+                for c in guessed
+            )
+            guessed = guessed if all(len(set(each)) <= 2 for each in values) else []
         if len(guessed) == len(names):
             log.info("%s: the labels are taken from %s.", source.name, listed(map(repr, guessed)))
             entries.columns = replace(entries.columns, labels=guessed)
@@ -149,7 +157,11 @@ def _existing(data: files.PathLike) -> Path:
         return path
     if path.suffix or len(path.parts) > 1:
         raise ExplainkitError(f"There is no file or folder at {path}. Check the path.")
-    raise unknown_name("file or data set", str(data), DATASETS.names())
+    problem = unknown_name("file or data set", str(data), DATASETS.names())
+    hint = (
+        " A SMILES goes in a list, or after --smiles." if re.search(r"[A-Z=(]", str(data)) else ""
+    )
+    raise ExplainkitError(f"{problem}{hint}")
 
 
 def _recipe(data: Any, options: dict[str, Any]) -> dict[str, Any]:

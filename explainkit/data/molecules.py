@@ -168,6 +168,7 @@ def molecule_of(record: Record, atoms: int) -> Chem.Mol | None:
         )
     except ExplainkitError:
         return None
+    molecule = Chem.AddHs(molecule) if molecule.GetNumAtoms() < atoms else molecule
     return molecule if molecule.GetNumAtoms() == atoms else None
 
 

@@ -1,7 +1,7 @@
 """Running explainers over any number of graphs: targets, chunks, budgets and warnings."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -27,13 +27,17 @@ class Runner:
     target: Label | None = None
     target_task: str | int | None = None
     seed: int = 0
-    budgets: Mapping[str, int] = field(default_factory=dict)
+    budgets: Mapping[str, int] | int | None = None
 
     def __post_init__(self) -> None:
         self.column = 0
         self.chosen: int | None = None
         self._fitted: dict[str, object] = {}
-        for name, budget in self.budgets.items():
+        if isinstance(self.budgets, int):
+            slow = (name for name in EXPLAINERS.names() if EXPLAINERS.get(name).budget)
+            self.budgets = dict.fromkeys(slow, self.budgets)
+        self._budgets = dict(self.budgets or {})
+        for name, budget in self._budgets.items():
             if EXPLAINERS.get(name).budget is None:
                 raise ExplainkitError(f"{name} takes no budget. Leave it out of --budget.")
             if not isinstance(budget, int) or budget < 1:
@@ -60,7 +64,7 @@ class Runner:
         return Target(self.column, classes, predicted)
 
     def budget(self, name: str) -> int | None:
-        return self.budgets.get(name, EXPLAINERS.get(name).budget)
+        return self._budgets.get(name, EXPLAINERS.get(name).budget)
 
     def score(self, name: str, graphs: Graphs, target: Target) -> Scores:
         """Scores on the CPU for raw graphs. Raises `NotApplicable` with the reason."""

@@ -67,14 +67,16 @@ def evaluation_figures(analysis: Analysis) -> dict[str, Any]:
     }
 
 
-def agreement_per_graph(analysis: Analysis, scores: Scores, signed: bool) -> PerGraph:
+def agreement_per_graph(
+    analysis: Analysis, scores: Scores, signed: bool, turn: bool = True
+) -> PerGraph:
     """Each truth metric for the scored graphs that `scores` covers; NaN where it is skipped."""
     graphs = analysis.first(_covered(analysis, scores))
     figures = [
-        truth.agreement(record, sign * nodes, ends, None if edges is None else sign * edges)
+        truth.agreement(record, sign * nodes, ends, None if edges is None else sign * edges, signed)
         for record, sign, (nodes, ends, edges) in zip(
             analysis.ordered.records,
-            _signs(analysis, signed),
+            _signs(analysis, signed and turn),
             unpacked(scores, graphs),
             strict=False,
         )
@@ -186,7 +188,9 @@ def _best_feature(analysis: Analysis) -> dict[str, Any] | None:
     molecular = analysis.dataset.features.scheme != "graph"
     if (found := truth.best_feature(graphs, records, molecular)) is None:
         return None
-    agreement = agreement_per_graph(analysis, Scores(torch.from_numpy(found[1])), signed=False)
+    agreement = agreement_per_graph(
+        analysis, Scores(torch.from_numpy(found[1])), signed=True, turn=False
+    )
     return {"name": found[0]} | {key: mean(values) for key, values in agreement.items()}
 
 
@@ -218,7 +222,15 @@ def _warnings(
         warnings.append(
             "The model is near chance here, so what it looks at says little about the labels."
         )
-    if prediction["labelled"] and prediction["tasks_scored"] < prediction["tasks"]:
+    model, dataset = analysis.runner.model, analysis.dataset
+    if analysis.split == "train" or (analysis.split == "all" and model.own_splits(dataset)):
+        warnings.append(
+            "This data includes what the model was trained on, which flatters its scores. "
+            "--split test keeps to the held-out part."
+        )
+    if prediction["labelled"] and prediction["tasks"] == 1 and not prediction["tasks_scored"]:
+        warnings.append("ROC-AUC is undefined: all labels here are of one class.")
+    elif prediction["labelled"] and prediction["tasks_scored"] < prediction["tasks"]:
         warnings.append(
             f"Only {prediction['tasks_scored']} of {prediction['tasks']} tasks could be scored: "
             "the others lack labels, or a second class, in this data."

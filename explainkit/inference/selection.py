@@ -42,7 +42,10 @@ class Selection:
         self.options = given(self.options)
         if self.data is None and self.options:
             names = listed(f"--{name.replace('_', '-')}" for name in self.options)
-            raise ExplainkitError(f"{names} says how to read --data, which was not given. Add it.")
+            raise ExplainkitError(
+                f"{names} says how to read --data, which was not given. "
+                "Add it, with --split test for the rows that training held out."
+            )
         if isinstance(self.data, Iterator):
             self.data = list(self.data)
 

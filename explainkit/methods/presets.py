@@ -16,6 +16,7 @@ class Setting:
         dataset: the name of a benchmark, or "" for the user's own data.
         train_graphs: the size of the training split.
         positive_share: of its labels, in a binary task.
+        regression: whether the labels are quantities.
     """
 
     preset: str
@@ -23,6 +24,7 @@ class Setting:
     dataset: str
     train_graphs: int
     positive_share: float = 0.0
+    regression: bool = False
 
     @property
     def tuned(self) -> bool:
@@ -61,7 +63,8 @@ def _tuned(setting: Setting) -> dict[str, Any]:
         "layers": 3,
         "width": setting.pick(32, 48, 48),
         "aggregation": "saturating",
-        "pooling": "norm",
+        # Quantities tend to add up over a graph, where classes turn on what it holds.
+        "pooling": "sum" if setting.regression else "norm",
         "two_way": True,
         "structural_features": setting.domain == "graphs",
         "standardise": True,

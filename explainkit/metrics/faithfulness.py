@@ -91,6 +91,14 @@ class Deletion:
         drop = self.confidence(self.out) - self.confidence(out)
         return drop.masked_fill(empty | (self.graphs.sizes < 2), torch.nan).double().numpy()
 
+    def value_change(self, keep: Tensor) -> float | None:
+        """In regression, the mean change of the value when only the nodes in `keep` [N] remain."""
+        alive = (self.graphs.sum_nodes(keep.long()) > 0).nonzero()[:, 0]
+        if self.model.task.kind != "regression" or len(alive) == 0:
+            return None
+        out = self.model.outputs(self.graphs.subgraphs(keep).take(alive))
+        return float((out - self.out[alive])[:, self.column].mean())
+
     def ranks(self, support: Tensor) -> Tensor:
         """[N] each node's place in its graph, from 0 for the most supportive. Ties fall by lot."""
         graph = self.graphs.graph_of_node

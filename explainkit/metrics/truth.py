@@ -39,6 +39,7 @@ def agreement(
     nodes: np.ndarray,
     ends: np.ndarray | None = None,
     edges: np.ndarray | None = None,
+    signed: bool = True,
 ) -> dict[str, float]:
     """One graph's figures for node scores [n] and for the scores [p] of the edges `ends` [2, p].
 
@@ -48,6 +49,8 @@ def agreement(
         return {}
     figures: dict[str, float | None]
     if truth.dtype != bool:
+        # A plain importance can follow only the size of a contribution.
+        truth = truth if signed else np.abs(truth)
         # Constant scores carry no information, which is a correlation of 0 and not a gap.
         figures = {"pearson": pearson(nodes, truth[0]) or 0.0}
         figures["spearman"] = spearman(nodes, truth[0]) or 0.0

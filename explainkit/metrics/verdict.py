@@ -43,6 +43,8 @@ def verdict(
         result["beats_random" if beats else "like_random"].append(name)
     if not result["beats_random"]:
         summary = "No explanation deserves trust: none is clearly more faithful than random scores."
+        if max(mean(np.abs(each), weights) or 0 for each in scores.values()) < SMALLEST_GAIN:
+            summary = "No explanation can be confirmed here: no deletion changes these predictions."
         return result | {"summary": summary}
     best, *rest = result["beats_random"]
     result |= {"best": best, "tied": [name for name in rest if gain(best, name)[1] <= 0]}

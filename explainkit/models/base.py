@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -95,6 +96,10 @@ class Model(ABC):
     def own_data(self, data_dir: PathLike | None = None) -> Dataset:
         """The data that the model was trained on, with its splits."""
         raise ExplainkitError("This model records no data of its own. Give --data or --smiles.")
+
+    def source_files(self) -> list[Path]:
+        """The files that the model depends on, which no output may replace."""
+        return []
 
     def own_splits(self, dataset: Dataset) -> dict[str, Tensor] | None:
         """The splits of training, if `dataset` is the data that the model was trained on."""

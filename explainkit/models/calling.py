@@ -27,8 +27,8 @@ _POSITIONAL = ("x", "edge_index", "edge_attr", "batch")
 _OUTPUT_KEYS = ("logits", "logit", "prediction", "pred", "y_pred", "output", "out")
 
 
-def call(module: nn.Module, graphs: Graphs, x: Tensor) -> Any:
-    """Run `module` on the graphs, with `x` as their node features."""
+def call(module: nn.Module, graphs: Graphs, x: Tensor, flat: bool = False) -> Any:
+    """Run `module` with the node features `x`. `flat` passes a lone column as a vector."""
     tensors: dict[str, Any] = {
         **graphs.graph_data,
         **graphs.node_data,
@@ -40,6 +40,8 @@ def call(module: nn.Module, graphs: Graphs, x: Tensor) -> Any:
     }
     if graphs.edge_attr is not None:
         tensors["edge_attr"] = graphs.edge_attr
+    if flat:
+        tensors |= {k: tensors[k].squeeze(1) for k in ("x", "edge_attr") if k in tensors}
     # Copies, since a model may change its input in place.
     tensors = {name: tensor.clone() for name, tensor in tensors.items() if name[0] != "_"}
     parameters = _parameters(module)
@@ -52,7 +54,10 @@ def call(module: nn.Module, graphs: Graphs, x: Tensor) -> Any:
 
     tensors["num_graphs"] = len(graphs)
     names = {p.name: p.name if p.name in tensors else _CANONICAL.get(p.name) for p in parameters}
-    unclaimed = (name for name in _POSITIONAL if name in tensors and name not in names.values())
+    spare = [name for name in _POSITIONAL if name in tensors and name not in names.values()]
+    unnamed = sum(names[name] is None and name != "edge_weight" for name in required)
+    # With one parameter too few, it is the edge features that the model does without.
+    unclaimed = (name for name in spare if name != "edge_attr" or unnamed >= len(spare))
     arguments = {}
     for parameter in parameters:
         name = names[parameter.name]
@@ -78,18 +83,35 @@ def _parameters(module: nn.Module) -> list[inspect.Parameter]:
     return [p for p in every if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
 
 
+def _members(result: Any) -> dict[str, Any] | None:
+    if not isinstance(result, Mapping | tuple | list):
+        return None
+    pairs = result.items() if isinstance(result, Mapping) else enumerate(result)
+    return {str(name): value for name, value in pairs}
+
+
+def prediction_key(result: Any, graphs: int, chosen: str | int | None) -> str | None:
+    """Which member of a returned tuple or dict is the prediction; None for a bare tensor."""
+    if (members := _members(result)) is None:
+        return None
+    if chosen is not None and str(chosen) not in members:
+        raise ExplainkitError(
+            f"The model returns no '{chosen}'. Give --output-key one of: {listed(members)}."
+        )
+    fitting = [name for name, value in members.items() if _has_rows(value, graphs)]
+    if named := [str(chosen)] * (chosen is not None) or [k for k in _OUTPUT_KEYS if k in fitting]:
+        return named[0]
+    # A representation that is returned beside the prediction is nearly always the wider.
+    key = min(fitting, key=lambda name: members[name].numel(), default=None)
+    if len(fitting) > 1:
+        log.warning("Output %s of the model is taken as its prediction (see --output-key).", key)
+    return key
+
+
 def prediction_in(result: Any, graphs: int, key: str | int | None) -> Tensor:
-    """[G, C] from a tensor, or from the right member of a tuple or dict."""
-    if isinstance(result, Mapping | tuple | list):
-        members = dict(result) if isinstance(result, Mapping) else dict(enumerate(result))
-        members = {str(name): value for name, value in members.items()}
-        if key is not None and str(key) not in members:
-            raise ExplainkitError(
-                f"The model returns no '{key}'. Give --output-key one of: {listed(members)}."
-            )
-        order = [*(name for name in _OUTPUT_KEYS if name in members), *members]
-        fitting = (members[name] for name in order if _has_rows(members[name], graphs))
-        result = next(fitting, None) if key is None else members[str(key)]
+    """[G, C] from a tensor, or from that member of a tuple or dict."""
+    if (members := _members(result)) is not None:
+        result = members.get(str(key))
     if not _has_rows(result, graphs):
         shape = list(result.shape) if isinstance(result, Tensor) else "no such tensor"
         raise ExplainkitError(

@@ -32,8 +32,6 @@ def find_sites(
     modules = dict(module.named_modules())
     if name is not None and name not in modules:
         raise unknown_name("--embedding module", name, [key for key in modules if key])
-    if name is None and graphs.x.is_floating_point():
-        return []
     sites, from_integers = _node_level_calls(module, graphs, forward)
     if name is not None:
         if named := [site for site in sites if site.call.module is modules[name]]:
@@ -43,6 +41,8 @@ def find_sites(
     inner = {sub for site in from_integers for sub in list(site.call.module.modules())[1:]}
     if outermost := [site for site in from_integers if site.call.module not in inner]:
         return outermost
+    if graphs.x.is_floating_point():
+        return []
     try:
         if forward(graphs.x.float().requires_grad_()).requires_grad:
             return []

@@ -138,6 +138,12 @@ class TrainedModel(Model):
             self._dataset = self._reload(data_dir)
         return self._dataset
 
+    def source_files(self) -> list[Path]:
+        own = [self.path] if self.path else []
+        if (stored := self.checkpoint.data["recipe"].get("path")) is None:
+            return own
+        return [*own, Path(stored), *(path.with_name(Path(stored).name) for path in own)]
+
     def own_splits(self, dataset: Dataset) -> dict[str, Tensor] | None:
         same = dataset.content_hash() == self.checkpoint.data["hash"]
         return {k: v.long() for k, v in self.checkpoint.data["splits"].items()} if same else None

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from typing import Any, cast
 
 import torch
@@ -100,7 +101,8 @@ class WrappedModel(Model):
         self.classes: tuple[Label, ...] = ()
         self.task_names: tuple[str, ...] = ()
         self.featuriser: Any = None
-        self._as_float = self._saves_copies = False
+        self._cast: torch.dtype | None = None
+        self._flat = self._reads_features = self._saves_copies = False
         self._sites: list[Site] = []
         self._weighed: list[nn.Module] = []
         self._probe: Graphs | None = None
@@ -148,19 +150,18 @@ class WrappedModel(Model):
 
     def _study(self, graphs: Graphs, *, check: bool = True) -> None:
         """Learn the model's input type, outputs, embedding layer and edge layers from one batch."""
-        try:
-            graphs = self.prepare(graphs)
-            raw = self._raw(graphs, graphs.x)
-        except RuntimeError:
-            # Integer features that the model's author cast to floats while loading them.
-            self._as_float = True
-            graphs = self.prepare(graphs)
-            raw = self._raw(graphs, graphs.x)
+        graphs, result = self._first_call(graphs)
+        self.output_key = calling.prediction_key(result, len(graphs), self.output_key)
+        raw = calling.prediction_in(result, len(graphs), self.output_key)
         self.task = self._task_for(raw.shape[1])
         if check:
             calling.check_behaviour(self._raw, graphs, self.task.kind, self.output)
         forward = partial(self._raw, graphs)
         self._sites = find_sites(self.module, graphs, forward, self.embedding_name)
+        # Real-valued features are embeddings themselves, beside any that are looked up from them.
+        self._reads_features = not self._sites or (
+            graphs.x.is_floating_point() and not self.embedding_name
+        )
         self._weighed = edge_weights.layers_on_input_edges(
             self.layers, graphs, partial(forward, graphs.x)
         )
@@ -171,6 +172,19 @@ class WrappedModel(Model):
         except RuntimeError:
             # `h += ...` after dropout is safe in training, but in eval mode dropout makes no copy.
             self._saves_copies = True
+
+    def _first_call(self, raw: Graphs) -> tuple[Graphs, Any]:
+        """Try the features as given, then as the model's author may have cast or shaped them."""
+        whole = bool((raw.x == raw.x.round()).all()) if raw.x.is_floating_point() else False
+        casts = [None, torch.long if whole else self.dtype]
+        failures = []
+        for self._cast, self._flat in product(casts, (False, True)):
+            graphs = self.prepare(raw)
+            try:
+                return graphs, calling.call(self.module, graphs, graphs.x, self._flat)
+            except (RuntimeError, IndexError, AssertionError, ValueError) as error:
+                failures.append(error)
+        raise failures[0]
 
     def _task_for(self, width: int) -> Task:
         kind = self.task.kind
@@ -198,10 +212,12 @@ class WrappedModel(Model):
 
     def prepare(self, graphs: Graphs) -> Graphs:
         def typed(values: Tensor) -> Tensor:
-            return values.to(self.dtype) if self._as_float or values.is_floating_point() else values
+            as_float = self._cast == self.dtype or values.is_floating_point()
+            return values.to(self.dtype) if as_float else values
 
         edge_attr = None if graphs.edge_attr is None else typed(graphs.edge_attr)
-        return replace(graphs, x=typed(graphs.x), edge_attr=edge_attr).to(self.device)
+        x = graphs.x.long() if self._cast == torch.long else typed(graphs.x)
+        return replace(graphs, x=x, edge_attr=edge_attr).to(self.device)
 
     def embed(self, graphs: Graphs) -> Tensor:
         if not self._sites:
@@ -221,12 +237,13 @@ class WrappedModel(Model):
                 self._run(graphs, graphs.x)
         except _Embedded:
             pass
-        return torch.cat(parts, 1)
+        return torch.cat([*parts, *([graphs.x] if self._reads_features else [])], 1)
 
     def predict(self, graphs: Graphs, h: Tensor, edge_weight: Tensor | None = None) -> Tensor:
         squashing = calling.Squashing()
         with ExitStack() as hooks:
-            parts = h.split([site.shape.numel() for site in self._sites], 1) if self._sites else ()
+            widths = [site.shape.numel() for site in self._sites]
+            *parts, features = h.split([*widths, h.shape[1] - sum(widths)], 1)
             for site, part in zip(self._sites, parts, strict=True):
                 shaped = part.reshape(len(part), *site.shape).clone()
                 hooks.enter_context(intercepting(*site.call, partial(_instead, shaped)))
@@ -236,14 +253,14 @@ class WrappedModel(Model):
                 hooks.enter_context(squashing)
             if self._saves_copies:
                 hooks.enter_context(saved_tensors_hooks(lambda t: t.detach().clone(), lambda t: t))
-            out = self._run(graphs, graphs.x if self._sites else h)
+            out = self._run(graphs, features if self._reads_features else graphs.x)
         two_classes = self.task.kind == "binary" and out.shape[1] == 2
         if self.output != "logits" and self.task.kind != "regression":
             out = squashing.logits(out, self.output, two_classes or self.task.kind == "multiclass")
         return (out[:, 1:] - out[:, :1] if two_classes else out).float()
 
     def _raw(self, graphs: Graphs, x: Tensor) -> Tensor:
-        result = calling.call(self.module, graphs, x)
+        result = calling.call(self.module, graphs, x, self._flat)
         return calling.prediction_in(result, len(graphs), self.output_key)
 
     def _run(self, graphs: Graphs, x: Tensor) -> Tensor:
@@ -293,7 +310,8 @@ class WrappedModel(Model):
         return {
             "name": self.name,
             "parameters": sum(parameter.numel() for parameter in self.module.parameters()),
-            "embedding": [names[site.call.module] for site in self._sites] or ["the node features"],
+            "embedding": [names[site.call.module] for site in self._sites]
+            + ["the node features"] * self._reads_features,
         }
 
 

@@ -26,7 +26,14 @@ def draw(record: Record, count: int, ends: np.ndarray, focus: np.ndarray | None 
         positions = _fitted(graph_layout(count, ends, focus) if own is None else own * [1, -1])
         radius = float(np.clip(48 / np.sqrt(count), 2.2, 13))
         drawing = _coordinates(positions) | {"radius": round(radius, 1), "names": record.node_names}
-    return drawing | {"edges": ends.tolist()}
+    return drawing | {"edges": ends.tolist(), "box": _box(drawing)}
+
+
+def _box(drawing: Drawing) -> list[int]:
+    """The left, top, width and height of the inked part of the canvas."""
+    pad = round(2 * drawing["radius"]) + 8 if "lines" in drawing else _MARGIN
+    (left, right), (top, bottom) = ((min(drawing[k]) - pad, max(drawing[k]) + pad) for k in "xy")
+    return [left, top, right - left, bottom - top]
 
 
 def _fitted(positions: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from explainkit.data.dataset import Dataset
-from explainkit.errors import ExplainkitError
+from explainkit.errors import ExplainkitError, listed
 from explainkit.explainers.runner import Runner
 from explainkit.inference.analysis import Analysis, balanced_order, checked_outputs
 from explainkit.inference.figures import evaluation_figures
@@ -101,8 +101,18 @@ def _analyses(runners: Sequence[Runner], selection: Selection, limit: int) -> li
         if [record.id for record in own.records] != [record.id for record in dataset.records]:
             raise ExplainkitError("The models cannot read the same graphs. Report them one by one.")
         out = checked_outputs(runner, own)
+        _check_comparable(runners[0], runner)
         analyses.append(Analysis(runner, own, split, out, shown, scored, len(shown)))
     return analyses
+
+
+def _check_comparable(first: Runner, other: Runner) -> None:
+    a, b = (r.model.task.classes[r.column] if r.model.task.classes else () for r in (first, other))
+    if len(a) != len(b) or (a != b and set(a) & set(b)):
+        kinds = (f"the classes {listed(classes)}" if classes else "a value" for classes in (a, b))
+        raise ExplainkitError(
+            "One model predicts {} and another {}. Report them one by one.".format(*kinds)
+        )
 
 
 def _further_mistakes(

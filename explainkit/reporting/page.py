@@ -14,7 +14,6 @@ from markupsafe import Markup
 
 from explainkit.files import PathLike, atomic_write, check_writable, resource_dir
 from explainkit.metrics.glossary import METRICS, PREDICTION_METRICS, number
-from explainkit.reporting.drawings import HEIGHT, WIDTH
 
 _SCRIPTS = ("dom.js", "drawing.js", "example.js", "explorer.js", "charts.js", "main.js")
 
@@ -77,8 +76,6 @@ def templates() -> jinja2.Environment:
     environment.globals |= {
         "METRICS": METRICS,
         "PREDICTION_METRICS": PREDICTION_METRICS,
-        "WIDTH": WIDTH,
-        "HEIGHT": HEIGHT,
     }
     return environment
 

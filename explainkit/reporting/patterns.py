@@ -19,8 +19,8 @@ from explainkit.reporting.drawings import draw
 _PER_CLASS = 4
 _FEWEST_EXAMPLES = 2
 _LARGEST_PATTERN = 24
-# A pattern that neither moves the prediction nor favours the class is only common.
-_NOTABLE_DROP, _NOTABLE_ENRICHMENT = 0.05, 2.0
+_NOTABLE_DROP, _TYPICAL_SHARE = 0.05, 0.25
+_LEAST_ENRICHMENT, _NOTABLE_ENRICHMENT = 0.9, 2.0
 
 
 @dataclass
@@ -49,17 +49,21 @@ def recurring_patterns(
             for pattern in ranked[: 2 * _PER_CLASS]
             if members[list(pattern.places)].sum() >= _FEWEST_EXAMPLES
         ]
-        notable = [
-            entry
-            for entry in described
-            if (entry["drop"] or 0) >= _NOTABLE_DROP
-            or (entry["enrichment"] or 0) >= _NOTABLE_ENRICHMENT
-        ]
+        notable = [entry for entry in described if _is_notable(entry, int(members.sum()))]
         if members.any():
             result.append(
                 {"class": title, "graphs": int(members.sum()), "patterns": notable[:_PER_CLASS]}
             )
     return result
+
+
+def _is_notable(entry: dict[str, Any], graphs: int) -> bool:
+    """A pattern must favour its class, and either move the prediction or be typical of it."""
+    enrichment = 1 if entry["enrichment"] is None else entry["enrichment"]
+    typical = enrichment >= _NOTABLE_ENRICHMENT and entry["count"] >= _TYPICAL_SHARE * graphs
+    return bool(
+        typical or (enrichment >= _LEAST_ENRICHMENT and (entry["drop"] or 0) >= _NOTABLE_DROP)
+    )
 
 
 def _classes(analysis: Analysis, count: int) -> tuple[np.ndarray, dict[int, str]]:
@@ -166,6 +170,7 @@ def _describe(
         "share_elsewhere": float(holds[~members].mean()) if (~members).any() else None,
         "enrichment": float(inside / outside) if (~members).any() else None,
         "drop": mean(own.drop(keep)),
+        "value_change": own.value_change(keep),
         "examples": examples,
         **_picture(pattern, min(examples, key=lambda i: int(graphs.sizes[i])), graphs, records),
     }

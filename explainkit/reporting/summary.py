@@ -78,7 +78,7 @@ def _reliance(classes: list[dict[str, Any]], figures: dict[str, Any], unit: str)
     parts = []
     for group in classes:
         strong = [
-            pattern["name"]
+            f"the fragment {pattern['name']}" if pattern["smarts"] else pattern["name"]
             for pattern in group["patterns"]
             if (pattern["drop"] or 0) >= _RELIED_ON_DROP
             and pattern["count"] >= _RELIED_ON_SHARE * group["graphs"]
@@ -90,12 +90,12 @@ def _reliance(classes: list[dict[str, Any]], figures: dict[str, Any], unit: str)
                 else f"\u201c{group['class']}\u201d"
             )
             parts.append(
-                f"on {_joined(strong[: 3 if unit == 'molecules' else 1])} to predict {outcome}"
+                f"on {_joined(strong[: 2 if unit == 'molecules' else 1])} to predict {outcome}"
             )
     if not parts:
         piece = "fragment" if unit == "molecules" else "subgraph"
         return f"No single {piece} both recurs in its explanations and decides its predictions."
-    return f"It relies {_joined(parts[:4], '; ')}. Deleting those lowers its confidence."
+    return f"It relies {_joined(parts[:4], '; ')}. Deleting them moves the prediction."
 
 
 def _trust(figures: dict[str, Any]) -> str:

@@ -126,7 +126,9 @@ def _new_checkpoint(
     training = dataset.split("train")
     benchmark = dataset.recipe.get("name", "")
     positive_share = float(training.graphs.y.nanmean()) if task.is_binary else 0.0
-    setting = Setting(preset, dataset.domain, benchmark, len(training), positive_share)
+    setting = Setting(
+        preset, dataset.domain, benchmark, len(training), positive_share, task.kind == "regression"
+    )
     config = kind.Config.from_values(kind.preset(setting) | overrides)
     neighbours = None
     if dataset.domain == "molecules" and not benchmark:

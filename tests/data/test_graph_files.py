@@ -200,3 +200,13 @@ def test_any_json_gives_graphs_or_a_clear_error(tmp_path, whole, key, value):
     odd = {"graph": {key: value}, "nodes": [{"id": 0, "x": [0, 1], key: value}], "edges": []}
     path.write_text(f"{path.read_text()}\n{json.dumps(whole)}\n{json.dumps(odd)}")
     assert graphs_or_error(path) > 0
+
+
+def test_a_layout_is_not_taken_for_features_and_ignored_attributes_are_named(caplog):
+    graphs = [nx.path_graph(2 + i) for i in range(6)]
+    for graph in graphs:
+        nx.set_node_attributes(graph, {v: {"x": 5.0 * v, "y": 1.0, "charge": -1} for v in graph})
+    data = load_dataset(graphs, labels=[0, 1] * 3)
+    assert data.graphs.x.unique().tolist() == [1]
+    assert data.records[0].positions.tolist() == [[0, 1], [5, 1]]
+    assert "node 'charge'" in caplog.text

@@ -134,6 +134,9 @@ def labelled(tmp_path, values, **options):
         (["1.0", "-1"], {}, "binary", (-1, 1), [1, 0]),
         (["Active", "inactive", " active"], {}, "binary", ("inactive", "Active"), [1, 0, 1]),
         (["FALSE", "TRUE"], {}, "binary", ("FALSE", "TRUE"), [0, 1]),
+        (["+", "-"], {}, "binary", ("-", "+"), [1, 0]),
+        (["-", "+", "++"], {}, "multiclass", ("+", "++", "-"), [2, 0, 1]),
+        (["active", "-", "inactive"], {}, "binary", ("inactive", "active"), [1, np.nan, 0]),
         (["BBB+", "BBB-"], {}, "binary", ("BBB-", "BBB+"), [1, 0]),
         (["cat", "dog"], {"positive_label": "cat"}, "binary", ("dog", "cat"), [1, 0]),
         (["0", "1"], {"positive_label": 0}, "binary", (1, 0), [1, 0]),
@@ -141,6 +144,7 @@ def labelled(tmp_path, values, **options):
         (["2", "1", "3"], {}, "multiclass", (1, 2, 3), [1, 0, 2]),
         (["2", "1", "3"], {"task": "regression"}, "regression", None, [2, 1, 3]),
         (["0.5", "\u22122", "1e2"], {}, "regression", None, [0.5, -2, 100]),
+        (["0.5", "(2.5)", "3-"], {}, "regression", None, [0.5, -2.5, -3]),
         (["0.5", ">10", "2"], {"censored": "bound"}, "regression", None, [0.5, 10, 2]),
         (["0.5", ">10", "n/a"], {"censored": "drop"}, "regression", None, [0.5, np.nan, np.nan]),
         (
@@ -256,3 +260,22 @@ def test_any_bytes_give_graphs_or_a_clear_error(tmp_path, form, junk, place, cut
     except ExplainkitError as error:
         outcome = len(str(error))
     assert outcome > 0
+
+
+def test_a_database_export_is_not_misread(tmp_path):
+    rows = [
+        (s, "EGFR" if i % 2 else "ABL", "'>'" if i == 3 else "'='", v)
+        for i, (_, s, v) in enumerate(BODY)
+    ]
+    path = write_csv(
+        tmp_path / "a.csv", [("smiles", "Target", "Standard Relation", "pIC50"), *rows]
+    )
+    with pytest.raises(ExplainkitError, match="Target, pIC50"):
+        load_dataset(path)
+    with pytest.raises(ExplainkitError, match=r"1 censored.*row 5"):
+        load_dataset(path, label_column="pIC50")
+
+
+def test_duplicates_with_different_labels_are_flagged(caplog):
+    load_dataset([*(row[1] for row in BODY), "OCC", "CCO"], labels=[0, 1] * 16)
+    assert "different labels: rows 31 = 32" in caplog.text

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 
+import pandas as pd
 import pytest
 import torch
 from rdkit import Chem
@@ -197,7 +198,7 @@ def test_data_that_does_not_fit_is_refused_with_both_shapes(
         ("explain MODEL --target tower", "cycle, house, crane"),
         ("explain MODEL --limit 0", "1 or more"),
         ("explain MODEL --budget saliency=3", "takes no budget"),
-        ("predict MODEL --data taken.pt --out taken.pt", "replace an input"),
+        ("predict MODEL --out taken.pt", "a checkpoint's name"),
         ("predict net.py:build --smiles C", "--task"),
         ("list things", "methods, datasets"),
     ],
@@ -220,3 +221,42 @@ def test_help_and_lists_import_no_torch(words):
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert "typer" in imported
     assert not imported & {"torch", "numpy"}
+
+
+@pytest.mark.parametrize("command", ["predict", "explain", "report"])
+def test_no_output_replaces_the_training_data(cli, molecule_model, assay, command):
+    before = assay.read_bytes()
+    assert "replace an input" in cli(command, molecule_model.path, "--out", assay).err
+    assert assay.read_bytes() == before
+
+
+@pytest.mark.parametrize("text", ["C1CC\nCCO\nCCN\n", 'smiles\n""\nCCO\nCCN\n'])
+def test_a_bad_first_row_of_a_lone_column_is_kept(molecule_model, tmp_path, text):
+    (tmp_path / "a.csv").write_text(text)
+    rows = explainkit.predict(molecule_model, tmp_path / "a.csv")
+    assert [bool(row["error"]) for row in rows] == [True, False, False]
+
+
+def test_a_molecule_object_gives_one_answer_in_its_own_atom_order(molecule_model):
+    molecule = Chem.RenumberAtoms(Chem.MolFromSmiles("OCCc1ccccc1"), [3, 0, 4, 1, 5, 2, 6, 7, 8])
+    Chem.Kekulize(kekule := Chem.Mol(molecule), True)
+    forms = [molecule], [kekule], [Chem.AddHs(molecule)], pd.DataFrame({"ROMol": [molecule]})
+    first, *others = (explainkit.explain(molecule_model, form, "rationale")[0] for form in forms)
+    for other in others:
+        assert other.scores["rationale"].nodes == pytest.approx(first.scores["rationale"].nodes)
+
+
+def test_scoring_the_training_rows_is_flagged(molecule_model, assay):
+    def warned(**options):
+        figures = explainkit.evaluate(
+            molecule_model, assay, explainers="random", limit=2, **options
+        )
+        return any("was trained on" in warning for warning in figures["warnings"])
+
+    assert (warned(), warned(split="test")) == (True, False)
+
+
+def test_models_with_opposite_classes_are_not_compared(molecule_model, assay):
+    flipped = explainkit.train("plain", assay, positive_label="inactive", epochs=1)
+    with pytest.raises(explainkit.ExplainkitError, match="inactive, active and another"):
+        explainkit.report([molecule_model, flipped], assay)

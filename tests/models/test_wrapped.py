@@ -1,12 +1,14 @@
 import copy
 import json
 
+import networkx as nx
 import numpy as np
 import pytest
 import torch
 from rdkit import Chem
 from torch_geometric.data import Batch, Data
-from torch_geometric.utils import from_smiles
+from torch_geometric.nn import GCNConv, global_add_pool
+from torch_geometric.utils import from_networkx, from_smiles
 
 import explainkit
 from explainkit import ExplainkitError
@@ -198,3 +200,71 @@ def test_edge_scores_are_declined_for_a_model_without_message_layers():
     figures = explainkit.evaluate(model, SMILES, explainers="saliency,pgexplainer,gradcam")
     assert set(figures["declined"]) == {"pgexplainer", "gradcam"}
     assert any("saliency gives no edge scores, because" in text for text in figures["warnings"])
+
+
+class Typed(torch.nn.Module):
+    """Integer node types as a vector, edge weights, and its representation beside the output."""
+
+    def __init__(self):
+        super().__init__()
+        self.types, self.conv, self.head = (
+            torch.nn.Embedding(3, 8),
+            GCNConv(8, 8),
+            torch.nn.Linear(8, 1),
+        )
+
+    def forward(self, x, ei, edge_weight, b):
+        pooled = global_add_pool(
+            self.conv(self.types(x).view(len(x), 8), ei, edge_weight).tanh(), b
+        )
+        return pooled, self.head(pooled)
+
+
+def test_node_types_and_edge_weights_of_a_networkx_graph_reach_the_model():
+    graph, module = nx.path_graph(3), Typed()
+    nx.set_node_attributes(graph, {0: 2, 1: 0, 2: 1}, "x")
+    nx.set_edge_attributes(graph, {(0, 1): 0.01, (1, 2): 50}, "weight")
+    data = from_networkx(graph)
+    expected = module(data.x, data.edge_index, data.weight, None)[1].item()
+    (found,) = explainkit.explain(explainkit.wrap(module, "regression"), [graph], "saliency")
+    assert found.prediction == pytest.approx(expected, abs=1e-5)
+    assert found.scores["saliency"].nodes.all()
+
+
+def test_a_category_inside_real_valued_features_is_attributed():
+    class Net(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.degree = torch.nn.Embedding(9, 1)
+
+        def forward(self, data):
+            return global_add_pool(self.degree(data.x[:, 1].long()) + data.x[:, :1], data.batch)
+
+    model = explainkit.wrap(Net(), "regression", user_models.atom_masses)
+    (found,) = explainkit.explain(model, SMILES[:1], "integrated_gradients")
+    assert found.scores["integrated_gradients"].completeness_error < 1e-4
+
+
+def test_added_hydrogens_keep_the_truth_and_the_drawing():
+    def with_hydrogens(mol):
+        return user_models.atom_masses(Chem.AddHs(mol))
+
+    model = explainkit.wrap(built("on_masses"), "regression", with_hydrogens)
+    (example,) = explainkit.report(model, ["CO"], truth_smarts="O").findings["examples"]
+    assert (example["truth"]["nodes"], example["drawing"]["names"]) == (
+        [0, 1, 0, 0, 0, 0],
+        list("COHHHH"),
+    )
+
+
+def test_labels_that_are_not_the_models_classes_need_naming():
+    module, labels = built("VirtualNodeGINE"), [1, 2, 1, 2, 2]
+    with pytest.raises(ExplainkitError, match="--classes"):
+        explainkit.evaluate(explainkit.wrap(module, "binary", "ogb"), SMILES, labels=labels)
+    named = explainkit.wrap(module, "binary", "ogb", classes=[1, 2])
+    assert (
+        explainkit.evaluate(named, SMILES, labels=labels, explainers="random")["prediction"][
+            "labelled"
+        ]
+        == 5
+    )

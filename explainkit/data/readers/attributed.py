@@ -13,6 +13,10 @@ from explainkit.errors import ExplainkitError
 Attributes = Mapping[str, Any]
 Nodes = Sequence[tuple[Hashable, Attributes]]
 Edges = Sequence[tuple[Hashable, Hashable, Attributes]]
+_NODE_FEATURES = ("x", "features", "feat")
+_EDGE_FEATURES = (*_NODE_FEATURES, "edge_attr", "weight")
+_NODE_KEYS = (*_NODE_FEATURES, "id", "truth", "pos")
+_EDGE_KEYS = (*_EDGE_FEATURES, "id", "key", "source", "target", "truth")
 _WORDS = {"true": 1.0, "false": 0.0}
 
 
@@ -52,8 +56,19 @@ def _arrays(nodes: Nodes, edges: Edges, directed: bool, record: Record) -> Graph
     on_nodes = [lower_keys(attributes) for _, attributes in nodes]
     on_edges = [lower_keys(attributes) for _, _, attributes in edges]
 
-    x = _matrix(on_nodes, ("x", "features"), "node")
-    edge_attr = _matrix(on_edges, ("x", "edge_attr", "features", "weight"), "edge")
+    for attributes in on_nodes:
+        # Graph editors save their layout as x and y.
+        if "y" in attributes and "x" in attributes and not _is_list(attributes["x"]):
+            attributes.setdefault("pos", [attributes["x"], attributes["y"]])
+            del attributes["x"], attributes["y"]
+    record.ignored = (
+        *sorted({f"node '{key}'" for node in on_nodes for key in node if key not in _NODE_KEYS}),
+        *sorted({f"edge '{key}'" for edge in on_edges for key in edge if key not in _EDGE_KEYS}),
+    )
+
+    x = _matrix(on_nodes, _NODE_FEATURES, "node")
+    edge_attr = _matrix(on_edges, _EDGE_FEATURES, "edge")
+    weights = _matrix(on_edges, ("weight",), "edge", missing=1)
     record.truth = _node_truth(on_nodes)
     if (marks := _matrix(on_edges, ("truth",), "edge", missing=0)) is not None:
         record.edge_truth = ends[marks[:, 0] != 0]
@@ -74,6 +89,16 @@ def _arrays(nodes: Nodes, edges: Edges, directed: bool, record: Record) -> Graph
         np.ones((len(nodes), 1), np.float32) if x is None else x,
         ends.T,
         None if edge_attr is None else edge_attr[kept],
+        {} if positions is None else {"pos": positions},
+        {} if weights is None else {"edge_weight": weights[kept, 0]},
+    )
+
+
+def _is_list(value: Any) -> bool:
+    return (
+        len(value.replace(",", " ").split()) > 1
+        if isinstance(value, str)
+        else hasattr(value, "__len__")
     )
 
 

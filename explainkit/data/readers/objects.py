@@ -13,7 +13,7 @@ from explainkit.data.dataset import GraphArrays, Record
 from explainkit.data.options import check_limit
 from explainkit.data.readers.attributed import networkx_row
 from explainkit.data.readers.source import Row, Source, cell_text, columns_of, label_fields
-from explainkit.errors import ExplainkitError
+from explainkit.errors import ExplainkitError, first_line
 
 _OWN_KEYS = {"x", "edge_index", "edge_attr", "y", "truth", "num_nodes", "batch", "ptr"}
 _GRAPH_FIELDS = ("id", "name", "split", "smiles", "group")
@@ -93,22 +93,41 @@ def _frame(frame: Any) -> Source:
 
     def rows() -> Iterator[Row]:
         for number, values in enumerate(frame.itertuples(index=False, name=None), 1):
-            yield Row(number, dict(zip(columns, map(text, values), strict=True)))
+            row = Row(number, dict(zip(columns, map(text, values), strict=True)))
+            row.molecule = partial(_standardised, values[parsed[0]]) if parsed else None
+            yield row
 
-    return Source("frame", "table", columns, rows)
+    # A column of molecules wins over any SMILES, so that scores follow its atom order.
+    head = list(frame.head(50).itertuples(index=False, name=None))
+    parsed = [i for i in range(len(columns)) if any(_kind(row[i]) == "rdkit" for row in head)]
+    return Source("frame", "molecules" if parsed else "table", columns, rows)
 
 
 def _smiles_of(molecule: Any) -> str:
     from rdkit import Chem
 
-    return str(Chem.MolToSmiles(molecule, canonical=False))
+    return str(Chem.MolToSmiles(molecule))
 
 
 def _molecule_row(number: int, molecule: Any) -> Row:
     fields = {name: molecule.GetProp(name) for name in molecule.GetPropNames()}
     if molecule.HasProp("_Name") and molecule.GetProp("_Name"):
         fields = {"name": molecule.GetProp("_Name")} | fields
-    return Row(number, fields, molecule=lambda: molecule)
+    return Row(number, fields, molecule=partial(_standardised, molecule))
+
+
+def _standardised(molecule: Any) -> Any:
+    """As parsing leaves a molecule: aromatic, with implicit hydrogens, the rest in order."""
+    from rdkit import Chem, rdBase
+
+    if _kind(molecule) != "rdkit":
+        raise ExplainkitError("the molecule is missing")
+    try:
+        with rdBase.BlockLogs():
+            Chem.SanitizeMol(copy := Chem.Mol(molecule))
+            return Chem.RemoveHs(copy)
+    except (ValueError, RuntimeError) as error:
+        raise ExplainkitError(f"the molecule is invalid: {first_line(error)}") from error
 
 
 def _pyg_row(number: int, data: Any) -> Row:

@@ -17,7 +17,9 @@ from explainkit.errors import ExplainkitError, first_line, listed, log
 Cells = Iterator[tuple[int, list[str]]]
 _HEAD_ROWS = 60
 _DELIMITERS = ",;\t|"
-_UNCLOSED = "\0unclosed"
+# A last cell that stands for what is wrong with its row.
+_UNCLOSED, _EMPTY = "\0a quotation mark is never closed", "\0the SMILES is empty"
+_LIKE_SMILES = re.compile(r"(?=.*[\d(=\[])(Cl|Br|[BCNOPSFIcnops\d()=#@+/\\.%-]|\[[^]]*\]?)+")
 _LONGEST_QUOTED_LINES = 200
 
 
@@ -150,7 +152,8 @@ def _records(lines: Iterator[str], delimiter: str) -> Cells:
             cells += [_UNCLOSED] if taken[0].count('"') % 2 or not cells else []
         if cells is None:
             return
-        yield number, cells
+        # pandas writes a missing value in a lone column as a pair of quotes.
+        yield number, ["", _EMPTY] if taken[0].strip() == '""' else cells
 
 
 def _header_position(head: list[tuple[int, list[str]]], options: DataOptions) -> int | None:
@@ -168,6 +171,7 @@ def _header_position(head: list[tuple[int, list[str]]], options: DataOptions) ->
     first = next(i for i in filled if is_smiles(rows[i][column]))
     # The header is the earliest of the full-width rows that run up to the first molecule.
     above = [i for i in filled if i < first and _used(rows[i]) >= min(_used(rows[first]), 2)]
+    above = [i for i in above if not _LIKE_SMILES.fullmatch(rows[i][column].strip())]
     return max(above, key=lambda i: (_used(rows[i]), -i)) if above else -1
 
 
@@ -185,7 +189,7 @@ def _table(name: str, cells: Callable[[], Cells], options: DataOptions) -> Sourc
     below = [row for _, row in head[position + 1 :]]
     if position < 0:
         log.info("%s has no header, so its columns are called column_1, column_2, ...", name)
-        header = [""] * max(map(len, below))
+        header = [""] * max(len(row) - (_EMPTY in row) for row in below)
     else:
         header = head[position][1]
     columns = _column_names(header, below)
@@ -195,8 +199,8 @@ def _table(name: str, cells: Callable[[], Cells], options: DataOptions) -> Sourc
             if not _used(row):
                 continue
             error = None
-            if row[-1] == _UNCLOSED:
-                row, error = row[:-1], "a quotation mark is never closed"
+            if row[-1] in (_UNCLOSED, _EMPTY):
+                row, error = row[:-1], row[-1][1:]
             elif _used(row[len(columns) :]):
                 error = f"it has {len(row)} cells, and the header has {len(columns)}"
                 row = [*row[: len(columns) - 1], " ".join(row[len(columns) - 1 :])]
