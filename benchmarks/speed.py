@@ -7,6 +7,7 @@ Both sides run in turn in this process, from the same weights, and must agree be
 
 import argparse
 import itertools
+import os
 import statistics
 import time
 import warnings
@@ -221,7 +222,7 @@ def explaining_row(name: str, layers: int, width: int, options: argparse.Namespa
     short = Runner(model, budgets={name: 2})
     with FlopCounterMode(display=False) as counter:
         h = model.embed(graphs).requires_grad_()
-        torch.autograd.grad(model.predict(graphs, h).sum(), h)
+        model.predict(graphs, h).sum().backward()
     floor = counter.get_total_flops() * runner.budget(name) / options.rate
     memory = peak_megabytes(lambda: short.score(name, data.graphs, target), options.device)
     median = statistics.median(fast)
@@ -247,6 +248,7 @@ def main() -> None:
     parser.add_argument("--batch-sizes", type=int, nargs="+", default=[128, 512])
     options = parser.parse_args()
     warnings.simplefilter("ignore")
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")
     tune_process()
     options.rate = matrix_rate(options.device)
     print(

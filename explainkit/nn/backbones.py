@@ -1,6 +1,7 @@
 """GIN and GCN with edge features. Edge weights are arguments: no layer keeps a mask."""
 
 import math
+from collections.abc import Iterable
 from typing import cast
 
 import torch
@@ -10,8 +11,9 @@ from explainkit.data.features import Features
 from explainkit.data.graphs import Graphs
 from explainkit.data.sparse import Sparse
 from explainkit.nn.inputs import category_table, table_starts
-from explainkit.nn.layers import Dropout, make_norm, wide_mlp
+from explainkit.nn.layers import Dropout, make_norm, run_folded, wide_mlp
 
+Layers = Iterable[nn.Module]
 _MOST_EDGE_TYPES = 512
 _HALF_SATURATION_DEGREE = 4
 
@@ -96,9 +98,11 @@ class GINLayer(nn.Module):
             return 1 / degree
         return _HALF_SATURATION_DEGREE / (_HALF_SATURATION_DEGREE + degree)
 
-    def forward(self, h: Tensor, graphs: Graphs, weight: Tensor | None) -> Tensor:
-        out: Tensor = self.mlp(torch.addcmul(self.messages(h, graphs, weight), h, 1 + self.eps))
-        return out
+    def forward(
+        self, h: Tensor, graphs: Graphs, weight: Tensor | None, then: Layers = ()
+    ) -> Tensor:
+        combined = torch.addcmul(self.messages(h, graphs, weight), h, 1 + self.eps)
+        return run_folded([*self.mlp, *then], combined)
 
 
 class GCNLayer(nn.Module):
@@ -114,11 +118,12 @@ class GCNLayer(nn.Module):
     def edge_scale(self, graphs: Graphs) -> Tensor:
         return (graphs.in_degree + 1).rsqrt()[graphs.edge_index].prod(0)
 
-    def forward(self, h: Tensor, graphs: Graphs, weight: Tensor | None) -> Tensor:
+    def forward(
+        self, h: Tensor, graphs: Graphs, weight: Tensor | None, then: Layers = ()
+    ) -> Tensor:
         g = self.linear(h)
         own = self.activation(g + self.root) / (graphs.in_degree + 1)[:, None]
-        out: Tensor = self.messages(g, graphs, weight) + own
-        return out
+        return run_folded([*then], self.messages(g, graphs, weight) + own)
 
 
 class GNN(nn.Module):
@@ -156,7 +161,7 @@ class GNN(nn.Module):
         scale = cast(GINLayer | GCNLayer, self.layers[0]).edge_scale(graphs)
         weight = product(scale, edge_weight)
         for layer, after in zip(self.layers, self.after, strict=True):
-            h = after(layer(h, graphs, weight)) + h
+            h = layer(h, graphs, weight, after) + h
         return h
 
 

@@ -1,6 +1,7 @@
 """Small building blocks: normalisation, dropout, heads and pooling."""
 
 import math
+from collections.abc import Sequence
 from itertools import pairwise
 
 import torch
@@ -58,6 +59,20 @@ def wide_mlp(inputs: int, outputs: int, norm: str, dropout: float = 0.0) -> nn.S
         Dropout(dropout),
         nn.Linear(2 * inputs, outputs),
     )
+
+
+def run_folded(layers: Sequence[nn.Module], h: Tensor) -> Tensor:
+    """Apply layers in turn. In eval mode, batch normalisation joins the linear map before it."""
+    folded = None
+    for layer, following in pairwise([*layers, None]):
+        if isinstance(layer, nn.Linear) and isinstance(following, BatchNorm) and not layer.training:
+            assert following.running_mean is not None and following.running_var is not None
+            scale = following.weight * (following.running_var + following.eps).rsqrt()
+            bias = torch.addcmul(following.bias, layer.bias - following.running_mean, scale)
+            h, folded = F.linear(h, layer.weight * scale[:, None], bias), following
+        elif layer is not None and layer is not folded:
+            h = layer(h)
+    return h
 
 
 def relu_mlp(*widths: int) -> nn.Sequential:

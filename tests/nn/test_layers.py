@@ -9,7 +9,7 @@ from explainkit.data.features import OGB_FEATURES, Features
 from explainkit.data.molecules import ogb_graph, parse_smiles
 from explainkit.nn.backbones import GCNLayer, GINLayer, Messages
 from explainkit.nn.inputs import NodeEmbedding
-from explainkit.nn.layers import Dropout, pool
+from explainkit.nn.layers import Dropout, pool, run_folded, wide_mlp
 from tests.helpers import packed, undirected
 
 MOLECULES = packed(*(ogb_graph(parse_smiles(s)) for s in ("C/C=C/c1ccccc1", "C", "N#C[C@H](F)O")))
@@ -50,7 +50,7 @@ def test_messages_equal_a_loop_over_edges_in_value_and_gradient(features):
 )
 def test_gin_by_hand(aggregation, middle):
     layer = GINLayer(Features("graph", 1), 1, "layer", aggregation)
-    layer.mlp, layer.eps.data = torch.nn.Identity(), torch.tensor(0.5)
+    layer.mlp, layer.eps.data = torch.nn.Sequential(), torch.tensor(0.5)
     out = layer(torch.tensor([[1.0], [-2], [4]]), PATH, layer.edge_scale(PATH))
     assert out[:, 0].tolist() == approx([1.5, -3 + middle, 6])
 
@@ -85,3 +85,14 @@ def test_dropout_has_the_stated_rate_scale_and_independence():
     assert out.unique().tolist() == approx([0, 1 / 0.7])
     assert (out == 0).float().mean(0).tolist() == approx([0.3] * 4, abs=0.01)
     assert_close(out.T.corrcoef(), torch.eye(4), atol=0.02, rtol=0)
+
+
+def test_folded_batch_norm_equals_the_separate_layers_in_value_and_gradient():
+    torch.manual_seed(0)
+    mlp, h = wide_mlp(4, 3, "batch"), torch.randn(9, 4, requires_grad=True)
+    torch.nn.init.normal_(mlp[1].weight)
+    mlp(5 * h + 2)
+    fast, plain = run_folded(mlp.eval(), h), mlp(h)
+    assert_close(fast, plain)
+    inputs = h, *mlp.parameters()
+    assert_close(*(torch.autograd.grad(out.square().sum(), inputs) for out in (fast, plain)))
