@@ -48,7 +48,7 @@ def print_evaluation(figures: dict[str, Any]) -> None:
             f"Best input feature: {feature['name']}.",
             style="dim",
         )
-    table = _table("Faithfulness", "Gain over random", "Fid+", "Fid-", "Like untrained", "Seconds")
+    table = _table("Faithfulness", "Gain over random", "Fid+", "Fid-", "Untrained", "Seconds")
     for name, entry in explainers.items():
         test = entry["faithfulness"] or {}
         gain = "" if name == "random" else number(test.get("gain"), 2)
@@ -58,6 +58,11 @@ def print_evaluation(figures: dict[str, Any]) -> None:
         values = [test.get("fidelity_plus"), test.get("fidelity_minus"), similarity]
         table.add_row(name, gain, *(number(v, 2) for v in values), number(entry["seconds"], 1))
     console.print(table)
+    console.print(
+        "Fid+ and Fid-: confidence lost without, and with only, the top nodes. "
+        "Untrained: rank correlation with a re-initialised model's scores.\n",
+        style="dim",
+    )
     console.print(figures["verdict"]["summary"], style="bold")
 
 

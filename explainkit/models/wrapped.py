@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -16,18 +15,16 @@ from torch.autograd.graph import saved_tensors_hooks
 from torch_geometric.nn import MessagePassing
 
 from explainkit.data.entries import Reading
-from explainkit.data.features import OGB_FEATURES, PYG_FEATURES, Features
+from explainkit.data.features import OGB_FEATURES, PYG_FEATURES
 from explainkit.data.graphs import Graphs
 from explainkit.data.loading import load_for_model
 from explainkit.data.task import KINDS, Kind, Label, Task
 from explainkit.errors import ExplainkitError, first_line, unknown_name
-from explainkit.models import calling, edge_weights
+from explainkit.models import calling, edge_weights, probing
 from explainkit.models.base import Model
 from explainkit.models.embedding_search import Site, check_table_sizes, find_sites
 from explainkit.models.hooks import intercepting
 from explainkit.runtime import in_chunks, resolve_device, seeded
-
-_PROBE_GRAPHS = 8
 
 
 def wrap(
@@ -87,7 +84,7 @@ class WrappedModel(Model):
         embedding: str | None,
     ) -> None:
         self.name, self.device, self.features = type(module).__name__, device, None
-        self.module = _private_copy(module).to(device).eval().requires_grad_(False)
+        self.module = probing.private_copy(module).to(device).eval().requires_grad_(False)
         self.layers = [m for m in self.module.modules() if isinstance(m, MessagePassing)]
         for layer in self.layers:
             # A layer that caches its first graph would answer for that one ever after.
@@ -137,7 +134,7 @@ class WrappedModel(Model):
         if self._probe is None:
             graphs = sample()
             try:
-                self._study(probe := _distinctive(graphs))
+                self._study(probe := probing.distinctive(graphs))
             except ExplainkitError:
                 raise
             except Exception as error:
@@ -146,14 +143,14 @@ class WrappedModel(Model):
                     f"{first_line(error)}. Check that --features and the data are the model's own."
                 ) from error
             self._probe = probe
-            self.features = self.features or _open_features(probe)
+            self.features = self.features or probing.open_features(probe)
 
     def _study(self, graphs: Graphs, *, check: bool = True) -> None:
         """Learn the model's input type, outputs, embedding layer and edge layers from one batch."""
         graphs, result = self._first_call(graphs)
         self.output_key = calling.prediction_key(result, len(graphs), self.output_key)
         raw = calling.prediction_in(result, len(graphs), self.output_key)
-        self.task = self._task_for(raw.shape[1])
+        self.task = probing.task_for(self.task.kind, raw.shape[1], self.classes, self.task_names)
         if check:
             calling.check_behaviour(self._raw, graphs, self.task.kind, self.output)
         forward = partial(self._raw, graphs)
@@ -185,22 +182,6 @@ class WrappedModel(Model):
             except (RuntimeError, IndexError, AssertionError, ValueError) as error:
                 failures.append(error)
         raise failures[0]
-
-    def _task_for(self, width: int) -> Task:
-        kind = self.task.kind
-        if (kind == "binary" and width > 2) or (kind == "multiclass" and width < 2):
-            raise ExplainkitError(
-                f"A {kind} model cannot have {width} output(s), as this one has. Correct --task."
-            )
-        tasks = 1 if kind in ("binary", "multiclass") else width
-        count = {"regression": 0, "multiclass": width}.get(kind, 2)
-        if len(self.classes) not in (0, count) or len(self.task_names) not in (0, tasks):
-            raise ExplainkitError(
-                f"The model has {tasks} task(s) and {count} classes. Give a name for each."
-            )
-        names = self.task_names or (("y",) if tasks == 1 else [f"y_{i}" for i in range(tasks)])
-        classes = (self.classes or tuple(range(count)),) * tasks if count else ()
-        return Task(kind, tuple(names), classes)
 
     def name_tasks(self, columns: Sequence[str]) -> None:
         if len(columns) == len(self.task.names) and all(columns) and not self.task_names:
@@ -315,41 +296,5 @@ class WrappedModel(Model):
         }
 
 
-def _open_features(graphs: Graphs) -> Features:
-    """The graphs' layout, with any category allowed: only the model knows its tables' sizes."""
-    seen = Features.of(graphs)
-    node, edge = ((2**62,) * len(sizes) for sizes in (seen.node_categories, seen.edge_categories))
-    return replace(seen, node_categories=node, edge_categories=edge)
-
-
 def _instead(replacement: Tensor, _output: Tensor) -> Tensor:
     return replacement
-
-
-def _private_copy(module: nn.Module) -> nn.Module:
-    module = getattr(module, "_orig_mod", module)
-    module = module.module if isinstance(module, nn.DataParallel) else module
-    # A tensor that the last forward pass left on a module cannot be copied with its history.
-    kept = (value for layer in module.modules() for value in vars(layer).values())
-    detached: dict[int, Any] = {
-        id(value): value.detach().clone()
-        for value in kept
-        if isinstance(value, Tensor) and not value.is_leaf
-    }
-    try:
-        return copy.deepcopy(module, detached)
-    except Exception as error:
-        raise ExplainkitError(
-            f"The model cannot be copied: {first_line(error)}. Wrap a fresh instance of it."
-        ) from error
-
-
-def _distinctive(graphs: Graphs) -> Graphs:
-    """A few of the graphs, with edges, whose counts of nodes and of edges differ."""
-    order = graphs.edge_ptr.diff().clamp(max=50).argsort(descending=True, stable=True)
-    chosen = order[:_PROBE_GRAPHS].tolist()
-    probe = graphs.take([*chosen, chosen[0]])
-    if probe.num_nodes == probe.num_edges:
-        keep = torch.arange(probe.num_edges, device=probe.device) > 0
-        probe = probe.subgraphs(torch.ones_like(probe.graph_of_node, dtype=torch.bool), keep)
-    return probe

@@ -173,5 +173,5 @@ def _announcement(checkpoint: Checkpoint, dataset: Dataset, device: torch.device
     return (
         f"{dataset.name}: {task.kind} ({detail}); {sizes}{weights}.\n"
         f"Training {checkpoint.method} ({checkpoint.preset} preset, seed {checkpoint.seed}) "
-        f"on {device} for up to {checkpoint.config['epochs']} epochs."
+        f"on {device} for up to {checkpoint.config['epochs']} epoch(s)."
     )
