@@ -1,6 +1,7 @@
 """DisC: Debiasing GNNs via Learning Disentangled Causal Substructure (Fan et al. 2022)."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +12,7 @@ from explainkit.data.task import Task
 from explainkit.methods.base import Losses, Output, Separating, batch_norms, untracked, weighted
 from explainkit.methods.config import Config, setting
 from explainkit.methods.masks import at_ends, shuffled
+from explainkit.methods.presets import Setting
 from explainkit.nn.backbones import product
 from explainkit.nn.layers import make_norm, relu_mlp
 
@@ -19,6 +21,7 @@ from explainkit.nn.layers import make_norm, relu_mlp
 class DisCConfig(Config):
     separator_layers: int = setting(2, "layers of the separator, which is a GCN", 1, 64)
     bias_exponent: float = setting(0.7, "q of the generalised cross-entropy", 0, 1)
+    weighting: str = setting("graph", "what gets a weight W", choices=("graph", "batch"))
     swap_weight: float = setting(15.0, "weight of the loss on swapped bias parts, lambda_G")
     swap_after: float = setting(0.5, "share of the epochs before the swap loss starts", 0, 1)
 
@@ -39,6 +42,12 @@ class DisC(Separating):
         self.encoder, self.bias_encoder = self.make_gnn(), self.make_gnn()
         self.predictor = self.make_predictor(relu_mlp(2 * config.width, task.outputs))
         self.bias_predictor = self.make_predictor(relu_mlp(2 * config.width, task.outputs))
+
+    @classmethod
+    def preset(cls, setting: Setting) -> dict[str, Any]:
+        # Where the bias branch can fit nearly every graph, weights per graph train the causal head
+        # on that branch's mistakes alone, and it learns the opposite of the label.
+        return super().preset(setting) | {"weighting": "batch" if setting.tuned else "graph"}
 
     def forward(self, graphs: Graphs, h: Tensor, edge_weight: Tensor | None = None) -> Output:
         for_separator, for_causal, for_bias = h.chunk(3, 1)
@@ -79,7 +88,10 @@ class DisC(Separating):
             task.entry_losses(causal_logits, y),
             task.entry_losses(bias_logits, y),
         )
-        hardness = (bias_losses / (bias_losses + causal_losses + 1e-8)).detach()
+        own, other = causal_losses.detach(), bias_losses.detach()
+        if self.config.weighting == "batch":
+            own, other = own.mean(), other.mean()
+        hardness = other / (other + own + 1e-8)
 
         def swap() -> Tensor:
             order = shuffled(bias)
