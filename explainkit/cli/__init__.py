@@ -1,5 +1,7 @@
 """The command line: options and messages only. Heavy libraries load inside the commands."""
 
+import atexit
+import gc
 import logging
 import os
 import signal
@@ -25,6 +27,10 @@ def printable(text: str) -> str:
 
 
 def main() -> None:
+    # Importing PyTorch makes a million lasting objects. At the default pace the collector would
+    # walk them again and again, and once more at exit.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     from explainkit.cli.commands import app
     from explainkit.progress import showing_progress
 

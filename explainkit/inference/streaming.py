@@ -1,6 +1,5 @@
 """Predictions and explanations row by row, in memory that does not grow with the input."""
 
-import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -40,6 +39,7 @@ def prediction_rows(
     def results(block: Block, graphs: Graphs) -> Iterator[dict[str, Any]]:
         out = model.outputs(graphs)
         decided, chances = task.decide(out).tolist(), confidence(task, out).tolist()
+        finite = out.isfinite().all(1).tolist()
         readable = [record for record in block.records if not record.error]
         for i, atoms in enumerate(graphs.sizes.tolist()):
             row: dict[str, Any] = {}
@@ -47,7 +47,7 @@ def prediction_rows(
                 row[f"prediction{suffix}"] = task.label(column, decided[i][column])
                 if task.kind != "regression":
                     row[f"probability{suffix}"] = float(f"{chances[i][column]:.7g}")
-            if not all(map(math.isfinite, out[i].tolist())):
+            if not finite[i]:
                 row = {"error": "the model's output is NaN or infinite"}
             if neighbours:
                 molecule = block.molecules[i] if block.molecules else None
