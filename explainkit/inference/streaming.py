@@ -40,8 +40,8 @@ def prediction_rows(
         out = model.outputs(graphs)
         decided, chances = task.decide(out).tolist(), confidence(task, out).tolist()
         finite = out.isfinite().all(1).tolist()
-        readable = [record for record in block.records if not record.error]
-        for i, atoms in enumerate(graphs.sizes.tolist()):
+        similar = _nearest(neighbours, block, graphs) if neighbours else [{}] * len(graphs)
+        for i in range(len(graphs)):
             row: dict[str, Any] = {}
             for column, suffix in enumerate(suffixes):
                 row[f"prediction{suffix}"] = task.label(column, decided[i][column])
@@ -49,10 +49,7 @@ def prediction_rows(
                     row[f"probability{suffix}"] = float(f"{chances[i][column]:.7g}")
             if not finite[i]:
                 row = {"error": "the model's output is NaN or infinite"}
-            if neighbours:
-                molecule = block.molecules[i] if block.molecules else None
-                row |= _nearest(neighbours, molecule, readable[i], atoms)
-            yield row
+            yield row | similar[i]
 
     def rows() -> Iterator[dict[str, Any]]:
         for block in _watched(blocks, "Predicting"):
@@ -150,15 +147,19 @@ def confidence(task: Task, out: Tensor) -> Tensor:
     return probabilities.amax(1, keepdim=True) if task.kind == "multiclass" else probabilities
 
 
-def _nearest(neighbours: Any, molecule: Any, record: Record, atoms: int) -> dict[str, Any]:
+def _nearest(neighbours: Any, block: Block, graphs: Graphs) -> list[dict[str, Any]]:
     from explainkit.data.molecules import molecule_of
     from explainkit.data.similarity import FAR_BELOW
 
-    if (molecule := molecule or molecule_of(record, atoms)) is None:
-        return {}
-    similarity, name = neighbours.nearest(molecule)
-    values = round(similarity, 3), name, similarity < FAR_BELOW
-    return dict(zip(_NEIGHBOUR_COLUMNS, values, strict=True))
+    readable = [record for record in block.records if not record.error]
+    parsed = zip(
+        block.molecules or [None] * len(graphs), readable, graphs.sizes.tolist(), strict=True
+    )
+    found = neighbours.nearest([given or molecule_of(r, atoms) for given, r, atoms in parsed])
+    return [
+        dict(zip(_NEIGHBOUR_COLUMNS, (*pair, pair[0] < FAR_BELOW), strict=True)) if pair else {}
+        for pair in found
+    ]
 
 
 def _without_clashes(inputs: Sequence[str], outputs: Sequence[str]) -> dict[str, str]:

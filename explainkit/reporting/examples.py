@@ -97,7 +97,7 @@ def _similarities(analysis: Analysis) -> list[float | None]:
     from explainkit.data.molecules import molecule_of
 
     molecules = map(molecule_of, ordered.records, ordered.graphs.sizes.tolist())
-    return [round(neighbours.nearest(m)[0], 3) if m else None for m in molecules]
+    return [found and found[0] for found in neighbours.nearest(list(molecules))]
 
 
 def _scores(

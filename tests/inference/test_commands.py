@@ -7,9 +7,11 @@ import sys
 import pandas as pd
 import pytest
 import torch
-from rdkit import Chem
+from rdkit import Chem, DataStructs
+from rdkit.Chem import rdFingerprintGenerator
 
 import explainkit
+from explainkit.data.molecules import parent
 from explainkit.inference import selection
 from explainkit.inference.writing import as_cell
 from tests.helpers import assay_rows, write_csv
@@ -260,3 +262,15 @@ def test_models_with_opposite_classes_are_not_compared(molecule_model, assay):
     flipped = explainkit.train("plain", assay, positive_label="inactive", epochs=1)
     with pytest.raises(explainkit.ExplainkitError, match="inactive, active and another"):
         explainkit.report([molecule_model, flipped], assay)
+
+
+def test_nearest_similarity_equals_rdkits(molecule_model):
+    morgan = rdFingerprintGenerator.GetMorganGenerator(radius=2, fpSize=2048)
+
+    def fingerprint(smiles):
+        return morgan.GetFingerprint(parent(Chem.MolFromSmiles(smiles)))
+
+    known = [fingerprint(r.smiles) for r in molecule_model.own_data().split("train").records]
+    for row in explainkit.predict(molecule_model, ["CC(=O)Oc1ccccc1C(=O)O", "Cl.NCCS", "C"]):
+        expected = max(DataStructs.BulkTanimotoSimilarity(fingerprint(row["smiles"]), known))
+        assert row["nearest_similarity"] == pytest.approx(expected, abs=6e-4)
