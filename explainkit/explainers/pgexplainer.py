@@ -1,5 +1,6 @@
 """PyTorch Geometric's PGExplainer (Luo et al. 2020): one network learns to mask every graph."""
 
+import warnings
 from typing import Any
 
 import torch
@@ -67,7 +68,8 @@ def fit(model: Model, graphs: Graphs, target: Target, run: Run) -> Any:
     if not shims:
         raise NotApplicable("the graphs have no edges to learn from")
     mode = "regression" if model.task.kind == "regression" else "binary_classification"
-    with seeded_libraries(run.seed, graphs.device):
+    with seeded_libraries(run.seed, graphs.device), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Converting a tensor with requires_grad")
         # The library adds up the size penalty over a batch, but averages the prediction loss.
         algorithm = PGExplainer(run.budget, edge_size=_EDGE_SIZE / _BATCH_SIZE, edge_ent=0.01)
         algorithm.to(graphs.device).connect(

@@ -24,6 +24,8 @@ CASES = [
 ]
 STYLES = [("paper", "graphs", "gin"), ("tuned", "graphs", "gcn"), ("tuned", "molecules", "gin")]
 SMALL = {"width": 16, "batch_size": 16, "learning_rate": 0.02, "structural_features": False}
+# The toy values do not add up over nodes, as the sum pooling of tuned regression assumes.
+SMALL["pooling"] = "norm"
 
 
 def toy_dataset(kind):

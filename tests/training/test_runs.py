@@ -80,6 +80,11 @@ def test_the_epoch_is_chosen_on_validation(kind, values, settings, expected):
     )
 
 
+def heed_ctrl_c():
+    """A test run in the background inherits an ignored SIGINT."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 def test_a_killed_run_resumes_to_the_same_weights(tmp_path):
     write_csv(tmp_path / "a.csv", assay_rows(80))
     command = [
@@ -89,14 +94,18 @@ def test_a_killed_run_resumes_to_the_same_weights(tmp_path):
         "train",
         "c2r",
         "a.csv",
-        "--epochs=30",
+        "--epochs=80",
         "--device=cpu",
     ]
     path = tmp_path / "ckpt.pt"
     for stop in (signal.SIGKILL, signal.SIGTERM, signal.SIGINT):
         before = path.stat().st_mtime_ns if path.exists() else None
         with subprocess.Popen(
-            [*command, "--resume"], cwd=tmp_path, stderr=subprocess.PIPE, text=True
+            [*command, "--resume"],
+            cwd=tmp_path,
+            stderr=subprocess.PIPE,
+            text=True,
+            preexec_fn=heed_ctrl_c,
         ) as process:
             while process.poll() is None and (
                 not path.exists() or path.stat().st_mtime_ns == before
@@ -108,7 +117,7 @@ def test_a_killed_run_resumes_to_the_same_weights(tmp_path):
         assert "Traceback" not in message
         assert stop == signal.SIGKILL or "Stopped. Run the same command with --resume" in message
         assert not explainkit.load(path).checkpoint.state.finished
-    options = {"epochs": 30, "device": "cpu"}
+    options = {"epochs": 80, "device": "cpu"}
     resumed = explainkit.train("c2r", tmp_path / "a.csv", out=path, resume=True, **options)
     assert same_weights(resumed, explainkit.train("c2r", tmp_path / "a.csv", **options))
     with pytest.raises(ExplainkitError, match="differs from this one in: seed"):
