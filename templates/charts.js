@@ -63,7 +63,7 @@ const CHARTS = {
 
 async function drawCharts(findings) {
   const axis = ({ title, ...rest }) => ({
-    title: { text: title, standoff: 6 }, gridcolor: colour("line"), zeroline: false, fixedrange: true,
+    title: { text: title, standoff: 6 }, gridcolor: "rgba(128,128,128,0.22)", zeroline: false, fixedrange: true,
     automargin: true, ...rest,
   });
   for (const plot of document.querySelectorAll(".plot")) {

@@ -20,7 +20,7 @@ function paint(drawing, layer, share) {
   const { x, y, radius } = drawing;
   const [from, to] = drawing.edges;
   const molecule = "lines" in drawing;
-  const ink = colour("ink");
+  const ink = "currentColor";
   const [plus, minus] = layer.signed ? [colour("raises"), colour("lowers")] : [colour(layer.hue), null];
   const tint = (value) => (layer.signed && value < 0 ? minus : plus);
   const strength = (value, [low, high]) =>
@@ -76,5 +76,5 @@ function standalone(picture) {
   copy.querySelector(".cursor").remove();
   const { y, width, height } = picture.viewBox.baseVal;
   copy.prepend(svg("rect", { y, width, height, fill: colour("card") }));
-  return new XMLSerializer().serializeToString(fill(copy, { width: 2 * width, height: 2 * height }, []));
+  return new XMLSerializer().serializeToString(fill(copy, { color: colour("ink"), width: 2 * width, height: 2 * height }, []));
 }

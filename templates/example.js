@@ -39,7 +39,7 @@ function panel(example, layer, view, point) {
   const scale = isMask ? "" : layer.signed ? `±${high}` : `${low} to ${high}`;
   const reading = html("span", { class: "reading" }, scale);
   const cursor = svg("circle", {
-    class: "cursor", r: Math.max(drawing.radius + 3, 12), fill: "none", stroke: colour("ink"),
+    class: "cursor", r: Math.max(drawing.radius + 3, 12), fill: "none", stroke: "currentColor",
     "stroke-width": 2.5, visibility: "hidden",
   });
   const order = byStrength(layer.nodes, layer.signed);

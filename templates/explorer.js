@@ -100,7 +100,6 @@ function startExplorer(findings) {
   });
   addEventListener("hashchange", () => followLink(location.hash));
   matchMedia("(prefers-color-scheme: dark)").addEventListener("change", render);
-  addEventListener("beforeprint", render);
   render();
   followLink(location.hash);
 }
