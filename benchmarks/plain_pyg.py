@@ -17,7 +17,7 @@ from explainkit.data.graphs import STRUCTURE, Graphs
 from explainkit.methods.base import Method
 from explainkit.nn.backbones import GNN, GINLayer
 from explainkit.nn.inputs import NodeEmbedding
-from explainkit.nn.layers import Dropout
+from explainkit.nn.layers import Dropout, WideMLP
 
 
 class SumOfEmbeddings(nn.Module):
@@ -63,7 +63,9 @@ class Encoder(nn.Module):
         )
         self.after, self.saturating = ours.after, method.config.aggregation == "saturating"
 
-    def forward(self, h: Tensor, graphs: Graphs | Data, weight: Tensor | None = None) -> Tensor:
+    def forward(
+        self, h: Tensor, graphs: Graphs | Data, weight: Tensor | None = None, **hints: bool
+    ) -> Tensor:
         edge_index = graphs.edge_index
         if self.saturating:
             scale = 4 / (4 + degree(edge_index[1], len(h))[edge_index[1]])
@@ -91,6 +93,9 @@ def plain_twin(ours: Method) -> Method:
         for name, child in parent.named_children():
             if isinstance(child, GNN):
                 setattr(parent, name, Encoder(child, ours))
+            elif isinstance(child, WideMLP):
+                parts = (nn.Dropout(p.rate) if isinstance(p, Dropout) else p for p in child)
+                setattr(parent, name, nn.Sequential(*parts))
             elif isinstance(child, Dropout):
                 setattr(parent, name, nn.Dropout(child.rate))
             elif isinstance(child, NodeEmbedding) and child.table is not None:

@@ -10,10 +10,12 @@ from __future__ import annotations
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
-from torch.nn.functional import embedding_bag
+
+_SUM = 0
 
 
 class _Compressed(NamedTuple):
@@ -27,23 +29,30 @@ class _Compressed(NamedTuple):
             values = values if self.order is None else values.index_select(0, self.order)
         if len(self.indices) == 0:
             return dense.new_zeros(len(self.ptr) - 1, dense.shape[1])
-        return embedding_bag(
-            self.indices,
-            dense.detach().contiguous(),
-            self.ptr,
-            mode="sum",
-            per_sample_weights=values,
-            include_last_offset=True,
-        )
+        table = dense.detach().contiguous()
+        return torch.embedding_bag(table, self.indices, self.ptr, False, _SUM, False, values, True)[
+            0
+        ]
 
 
 def _compress(major: Tensor, minor: Tensor, count: int, is_sorted: bool) -> _Compressed:
     order = None
     if not is_sorted:
-        major, order = major.sort(stable=True)
+        order = _stable_order(major)
         minor = minor.index_select(0, order)
-    ptr = torch.searchsorted(major.contiguous(), torch.arange(count + 1, device=major.device))
-    return _Compressed(order, minor.contiguous(), ptr)
+    # Unlike `bincount`, this needs no host synchronisation on a GPU.
+    counts = major.new_zeros(count + 1).index_add_(0, major + 1, torch.ones_like(major))
+    return _Compressed(order, minor.contiguous(), counts.cumsum_(0))
+
+
+def _stable_order(keys: Tensor) -> Tensor:
+    """The stable argsort of `keys` [K] below 2^31."""
+    if keys.device.type != "cpu":
+        return keys.argsort(stable=True)
+    # NumPy sorts values with vector instructions, so each key carries its position along.
+    tagged = (keys.numpy() << 32) | np.arange(len(keys))
+    tagged.sort()
+    return torch.from_numpy(tagged & 0xFFFFFFFF)
 
 
 class Sparse:
@@ -85,6 +94,10 @@ class Sparse:
         product: Tensor = _Product.apply(dense, values, self)
         return product
 
+    def entry_gradients(self, grad: Tensor, dense: Tensor) -> Tensor:
+        """[K] the gradient of `multiply`'s values, from that of its product [R, d]."""
+        return grad.index_select(0, self.rows).mul_(dense.index_select(0, self.columns)).sum(1)
+
 
 class _Product(torch.autograd.Function):
     @staticmethod
@@ -102,6 +115,5 @@ class _Product(torch.autograd.Function):
         if ctx.needs_input_grad[0]:
             grad_dense = matrix.by_column.multiply(grad, values)
         if ctx.needs_input_grad[1]:
-            products = grad.index_select(0, matrix.rows).mul_(dense.index_select(0, matrix.columns))
-            grad_values = products.sum(1)
+            grad_values = matrix.entry_gradients(grad, dense)
         return grad_dense, grad_values, None

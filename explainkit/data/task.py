@@ -99,6 +99,11 @@ class Task:
 
     def loss(self, out: Tensor, y: Tensor) -> Tensor:
         """The mean loss over labelled entries, or 0 if there is none."""
+        if self.kind == "multiclass" and not self.class_weights and out.dim() == 2:
+            # The usual case, in a third of the operations.
+            classes = y.nan_to_num(-1).flatten().long()
+            total = F.cross_entropy(out, classes, ignore_index=-1, reduction="sum")
+            return total / (classes >= 0).sum().clamp_(min=1)
         return self.labelled_mean(self.entry_losses(out, y), y)
 
     @staticmethod

@@ -17,8 +17,10 @@ from explainkit.data.task import Task
 from explainkit.methods.config import Config
 from explainkit.methods.presets import Setting, shared_values
 from explainkit.nn.backbones import GNN
+from explainkit.nn.heads import Predictor
 from explainkit.nn.inputs import NodeEmbedding, NodeEmbeddings
-from explainkit.nn.layers import BatchNorm, Predictor, pool, wide_mlp
+from explainkit.nn.layers import BatchNorm, wide_mlp
+from explainkit.nn.pooling import pool
 
 Losses = dict[str, Tensor]
 
@@ -151,14 +153,16 @@ class Method(nn.Module):
             dropout=config.dropout,
         )
 
-    def make_predictor(self, network: nn.Sequential | None = None) -> Predictor:
+    def make_predictor(
+        self, network: nn.Sequential | None = None, fused: bool = False
+    ) -> Predictor:
         """A head from [..., d] to the task's outputs; by default a wide two-layer MLP."""
         config = self.config
         if network is None:
             network = wide_mlp(
                 config.width, self.task.outputs, config.head_norm, config.head_dropout
             )
-        return Predictor(network, self.task)
+        return Predictor(network, self.task, fused)
 
     def pool(self, h: Tensor, graphs: Graphs, mask: Tensor | None = None) -> Tensor:
         """READOUT(mask * h): [N, d], [N] -> [G, d]."""

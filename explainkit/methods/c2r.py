@@ -21,7 +21,8 @@ from explainkit.methods.clustering import k_means
 from explainkit.methods.config import Config, setting
 from explainkit.methods.node_mask import NodeMask
 from explainkit.methods.presets import Setting
-from explainkit.nn.layers import Predictor, relu_mlp
+from explainkit.nn.heads import Predictor
+from explainkit.nn.layers import relu_mlp
 
 
 @dataclass(frozen=True)
@@ -111,7 +112,8 @@ class Cooperative(Method):
         """[G, d] h_en (Eq. 4)."""
         if self.config.share_encoder:
             return self.inner.whole(graphs, h, out)
-        return self.pool(self.classifier_encoder(self.classifier_embedding(graphs), graphs), graphs)
+        nodes = self.classifier_encoder(self.classifier_embedding(graphs), graphs, fresh=True)
+        return self.pool(nodes, graphs)
 
     def generate(self, representation: Tensor, environment: Tensor) -> Tensor:
         """[G, d], [G] -> [G, d]: EG(h, e), the graph moved to an environment (Eq. 5)."""

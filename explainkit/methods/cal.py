@@ -14,7 +14,8 @@ from explainkit.methods.base import Losses, Method, Output, weighted
 from explainkit.methods.config import Config, setting
 from explainkit.methods.masks import at_ends, shuffled
 from explainkit.methods.presets import Setting
-from explainkit.nn.layers import Predictor, make_norm
+from explainkit.nn.heads import Predictor
+from explainkit.nn.layers import make_norm
 
 
 @dataclass(frozen=True)

@@ -71,7 +71,8 @@ class GSAT(Separating):
         return values | (tuned if setting.tuned else {"pooling": "sum"})
 
     def forward(self, graphs: Graphs, h: Tensor, edge_weight: Tensor | None = None) -> Output:
-        z, on_edges = self.encoder(h, graphs, edge_weight), self.config.attention == "edge"
+        z = self.encoder(h, graphs, edge_weight, fresh=True)
+        on_edges = self.config.attention == "edge"
         if on_edges:
             logits = self.scorer(
                 torch.cat(at_ends(z, graphs), 1), graphs.graph_of_edge, len(graphs)

@@ -20,6 +20,7 @@ from explainkit.methods.config import Config, setting
 from explainkit.methods.masks import at_ends, relaxed_sample
 from explainkit.methods.presets import Setting
 from explainkit.nn.backbones import product
+from explainkit.nn.fused import run_head
 from explainkit.nn.layers import wide_mlp
 
 _FIRST_PRIOR = 0.8
@@ -60,7 +61,7 @@ class NodeMask(Separating):
             else wide_mlp(config.width, 1, config.norm, config.head_dropout)
         )
         self.encoder = self.make_gnn()
-        self.predictor = self.make_predictor()
+        self.predictor = self.make_predictor(fused=True)
 
     @classmethod
     def preset(cls, setting: Setting) -> dict[str, Any]:
@@ -89,13 +90,13 @@ class NodeMask(Separating):
     def forward(self, graphs: Graphs, h: Tensor, edge_weight: Tensor | None = None) -> Output:
         config = self.config
         for_separator, for_encoder = h.chunk(2, 1)
-        context = self.separator(for_separator, graphs, edge_weight)
-        logits = self.scorer(context)[:, 0]
+        context = self.separator(for_separator, graphs, edge_weight, fresh=True)
+        logits = run_head(self.scorer, context).squeeze(1)
         mask = scores = logits.sigmoid()
         if self.training:
             mask = self.training_mask(graphs, logits)
         sent = mask.index_select(0, graphs.edge_index[0]) if config.mask_messages else None
-        nodes = self.encoder(for_encoder, graphs, product(sent, edge_weight))
+        nodes = self.encoder(for_encoder, graphs, product(sent, edge_weight), fresh=True)
         kept = {"mask": mask, "mask_logits": logits}
         if config.supervise_separator or not config.mask_messages:
             kept["unmasked"] = context if config.supervise_separator else nodes

@@ -18,4 +18,5 @@ class Plain(Method):
         self.predictor = self.make_predictor()
 
     def forward(self, graphs: Graphs, h: Tensor, edge_weight: Tensor | None = None) -> Output:
-        return Output(self.predictor(self.pool(self.encoder(h, graphs, edge_weight), graphs)))
+        nodes = self.encoder(h, graphs, edge_weight, fresh=True)
+        return Output(self.predictor(self.pool(nodes, graphs)))

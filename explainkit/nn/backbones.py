@@ -8,72 +8,16 @@ import torch
 from torch import Tensor, nn
 
 from explainkit.data.features import Features
-from explainkit.data.graphs import Graphs
-from explainkit.data.sparse import Sparse
-from explainkit.nn.inputs import category_table, table_starts
-from explainkit.nn.layers import Dropout, make_norm, run_folded, wide_mlp
+from explainkit.data.graphs import STRUCTURE, Graphs
+from explainkit.nn.fused import can_fuse, fused_gin
+from explainkit.nn.layers import BatchNorm, Dropout, make_norm, run_folded, wide_mlp
+from explainkit.nn.messages import MOST_EDGE_TYPES, Messages
+from explainkit.nn.twins import Twins, find_twins, normalise_twins
 
 Layers = Iterable[nn.Module]
-_MOST_EDGE_TYPES = 512
 _HALF_SATURATION_DEGREE = 4
-
-
-class Messages(nn.Module):
-    """sum over u of w_uv * ReLU(h_u + e_uv), where e embeds the edge's features."""
-
-    starts: Tensor
-    strides: Tensor
-    type_columns: Tensor
-
-    def __init__(self, features: Features, width: int) -> None:
-        super().__init__()
-        categories = features.edge_categories
-        has_values = features.edge_columns and not categories
-        self.table = category_table(categories, width) if categories else None
-        self.linear = nn.Linear(features.edge_columns, width) if has_values else None
-        self.register_buffer("starts", table_starts(categories), persistent=False)
-        # Molecules have few combinations of bond features, so each is embedded just once.
-        self.by_type = bool(categories) and math.prod(categories) <= _MOST_EDGE_TYPES
-        if self.by_type:
-            strides = [math.prod(categories[i + 1 :]) for i in range(len(categories))]
-            types = torch.cartesian_prod(*map(torch.arange, categories)).view(-1, len(categories))
-            columns = torch.zeros(len(types), sum(categories)).scatter(1, types + self.starts, 1)
-            self.register_buffer("strides", torch.tensor(strides), persistent=False)
-            self.register_buffer("type_columns", columns, persistent=False)
-        self.activation = nn.ReLU(inplace=self.table is not None or self.linear is not None)
-
-    def forward(self, h: Tensor, graphs: Graphs, weight: Tensor | None) -> Tensor:
-        """[N, d], [E] -> [N, d]."""
-        if self.table is None and self.linear is None:
-            return graphs.adjacency.multiply(self.activation(h), weight)
-        gather, scatter = self._incidence(graphs)
-        if self.table is not None:
-            table = self.type_columns @ self.table if self.by_type else self.table
-            messages = gather.multiply(torch.cat([h, table]))
-        else:
-            assert self.linear is not None and graphs.edge_attr is not None
-            messages = gather.multiply(h) + self.linear(graphs.edge_attr.to(h.dtype))
-        return scatter.multiply(self.activation(messages), weight)
-
-    def _incidence(self, graphs: Graphs) -> tuple[Sparse, Sparse]:
-        """The matrix that builds each edge's message, and the one that delivers it."""
-        if "incidence" not in graphs.memo:
-            nodes, (source, destination) = graphs.num_nodes, graphs.edge_index
-            lookups, table_size = source[:, None], nodes
-            if self.table is not None:
-                assert graphs.edge_attr is not None
-                if self.by_type:
-                    rows = (graphs.edge_attr * self.strides).sum(1, keepdim=True)
-                else:
-                    rows = graphs.edge_attr + self.starts
-                lookups = torch.cat([lookups, nodes + rows], 1)
-                table_size += len(self.type_columns if self.by_type else self.table)
-            edges = torch.arange(graphs.num_edges, device=graphs.device)
-            graphs.memo["incidence"] = (
-                Sparse.from_lookups(lookups, table_size),
-                Sparse(destination, edges, (nodes, graphs.num_edges), columns_sorted=True),
-            )
-        return cast(tuple[Sparse, Sparse], graphs.memo["incidence"])
+# Nodes times width squared, above which finding twins saves more than it costs.
+_WORK_WORTH_TWINS = 20_000_000
 
 
 class GINLayer(nn.Module):
@@ -93,16 +37,33 @@ class GINLayer(nn.Module):
     def edge_scale(self, graphs: Graphs) -> Tensor | None:
         if self.aggregation == "sum":
             return None
-        degree = graphs.in_degree[graphs.edge_index[1]]
-        if self.aggregation == "mean":
-            return 1 / degree
-        return _HALF_SATURATION_DEGREE / (_HALF_SATURATION_DEGREE + degree)
+        if self.aggregation not in graphs.memo:
+            degree, half = graphs.in_degree, _HALF_SATURATION_DEGREE
+            scale = 1 / degree if self.aggregation == "mean" else half / (half + degree)
+            graphs.memo[self.aggregation] = scale.index_select(0, graphs.edge_index[1])
+        return cast(Tensor, graphs.memo[self.aggregation])
 
     def forward(
         self, h: Tensor, graphs: Graphs, weight: Tensor | None, then: Layers = ()
     ) -> Tensor:
         combined = torch.addcmul(self.messages(h, graphs, weight), h, 1 + self.eps)
         return run_folded([*self.mlp, *then], combined)
+
+    def fused(self, h: Tensor, graphs: Graphs, weight: Tensor | None, then: Layers) -> Tensor:
+        """h + forward(...), for training with batch normalisation on a CPU."""
+        routes, table = self.messages.routes(graphs, h.dtype), self.messages.edge_table()
+        return fused_gin(h, weight, routes, table, self.eps, [*self.mlp, *then])
+
+    def among_twins(self, h: Tensor, graphs: Graphs, weight: Tensor | None) -> Tensor:
+        """`forward` in training, computed once for each kind of node."""
+        if "twins" not in graphs.memo:
+            graphs.memo["twins"] = find_twins(graphs)
+        twins = cast(Twins, graphs.memo["twins"])
+        messages = self.messages.among_twins(h, graphs, weight, twins)
+        first, norm, _, _, second = self.mlp
+        hidden = first(torch.addcmul(messages, twins.pick.multiply(h), 1 + self.eps))
+        hidden = normalise_twins(hidden, cast(BatchNorm, norm), twins)
+        return twins.spread.multiply(second(hidden.relu_()))
 
 
 class GCNLayer(nn.Module):
@@ -155,14 +116,35 @@ class GNN(nn.Module):
             )
             for depth in range(layers)
         )
+        many_types = math.prod(features.edge_categories) > MOST_EDGE_TYPES
+        self.fusable = backbone == "gin" and norm == "batch" and not many_types
+        real_edges = features.edge_columns and not features.edge_categories
+        self.categorical = bool(features.node_categories) and not real_edges
 
-    def forward(self, h: Tensor, graphs: Graphs, edge_weight: Tensor | None = None) -> Tensor:
-        """[N, d] -> [N, d]. `edge_weight` [E] scales each message, in every layer."""
+    def forward(
+        self, h: Tensor, graphs: Graphs, edge_weight: Tensor | None = None, *, fresh: bool = False
+    ) -> Tensor:
+        """[N, d] -> [N, d]. `edge_weight` [E] scales each message, in every layer.
+
+        `fresh` promises that in training `h` comes straight from the embedding. Twins then share
+        their first layer, which keeps the gradients of all parameters, but not those of `h`.
+        """
         scale = cast(GINLayer | GCNLayer, self.layers[0]).edge_scale(graphs)
         weight = product(scale, edge_weight)
-        for layer, after in zip(self.layers, self.after, strict=True):
-            h = layer(h, graphs, weight, after) + h
+        fused = self.training and self.fusable and can_fuse(h)
+        shared = fused and fresh and edge_weight is None and self._twins_pay(h, graphs)
+        for depth, (layer, after) in enumerate(zip(self.layers, self.after, strict=True)):
+            if shared and depth == 0:
+                h = after(cast(GINLayer, layer).among_twins(h, graphs, weight)) + h
+            elif fused:
+                h = cast(GINLayer, layer).fused(h, graphs, weight, cast(Layers, after))
+            else:
+                h = layer(h, graphs, weight, after) + h
         return h
+
+    def _twins_pay(self, h: Tensor, graphs: Graphs) -> bool:
+        large = h.numel() * h.shape[1] >= _WORK_WORTH_TWINS
+        return large and self.categorical and STRUCTURE not in graphs.node_data
 
 
 def product(first: Tensor | None, second: Tensor | None) -> Tensor | None:

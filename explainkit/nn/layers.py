@@ -1,15 +1,15 @@
-"""Small building blocks: normalisation, dropout, heads and pooling."""
+"""Small building blocks: normalisation, dropout and multi-layer perceptrons."""
 
 import math
 from collections.abc import Sequence
 from itertools import pairwise
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from explainkit.data.graphs import Graphs
-from explainkit.data.task import Task
+_WORDS_WORTH_SEEDING = 30_000
 
 
 class BatchNorm(nn.BatchNorm1d):
@@ -33,26 +33,42 @@ def make_norm(kind: str, width: int) -> nn.Module:
 
 
 class Dropout(nn.Module):
-    """Dropout that on CPU cuts four decisions from each random word, since drawing is costly."""
+    """Dropout that on a CPU cuts several decisions from each random word, as drawing is slow."""
 
     def __init__(self, rate: float) -> None:
         super().__init__()
-        self.rate = rate
+        self.rate, self.scale = float(rate), 1 / (1 - rate)
 
     def forward(self, h: Tensor) -> Tensor:
         if not self.training or self.rate == 0:
             return h
         if h.device.type != "cpu":
             return F.dropout(h, self.rate)
-        words = torch.empty(math.ceil(h.numel() / 4), dtype=torch.int64, device=h.device)
-        draws = words.random_(-(2**63), None).view(torch.int16)[: h.numel()].view(h.shape)
-        cut = round(self.rate * 2**16) - 2**15
-        return h * draws.to(h.dtype).ge_(cut).mul_(1 / (1 - self.rate))
+        draws, cut = self.draw(h)
+        return h * draws.gt_(cut).mul_(self.scale)
+
+    def draw(self, h: Tensor) -> tuple[Tensor, int]:
+        """Random numbers like `h`, and the one that they must exceed for a value to be kept."""
+        bits, kind = (8, torch.int8) if (self.rate * 256).is_integer() else (16, torch.int16)
+        draws = _random_words(math.ceil(h.numel() * bits / 64)).view(kind)[: h.numel()]
+        return draws.view(h.shape).to(h.dtype), round(self.rate * 2**bits) - 2 ** (bits - 1) - 1
 
 
-def wide_mlp(inputs: int, outputs: int, norm: str, dropout: float = 0.0) -> nn.Sequential:
+def _random_words(count: int) -> Tensor:
+    """[count] 64 random bits each. NumPy makes them faster than PyTorch, but is slow to seed."""
+    if count < _WORDS_WORTH_SEEDING:
+        return torch.empty(count, dtype=torch.int64, device="cpu").random_(-(2**63), None)
+    generator = np.random.SFC64(int(torch.randint(2**62, (), device="cpu")))
+    return torch.from_numpy(generator.random_raw(count).view(np.int64))
+
+
+class WideMLP(nn.Sequential):
+    """The layers of `wide_mlp`, marked as such for the fused training pass."""
+
+
+def wide_mlp(inputs: int, outputs: int, norm: str, dropout: float = 0.0) -> WideMLP:
     """Linear to twice the width, normalisation, ReLU, dropout, linear."""
-    return nn.Sequential(
+    return WideMLP(
         nn.Linear(inputs, 2 * inputs),
         make_norm(norm, 2 * inputs),
         nn.ReLU(inplace=True),
@@ -81,37 +97,3 @@ def relu_mlp(*widths: int) -> nn.Sequential:
     for inputs, outputs in pairwise(widths):
         layers += [nn.Linear(inputs, outputs), nn.ReLU()]
     return nn.Sequential(*layers[:-1])
-
-
-class Predictor(nn.Module):
-    """[..., d] graph representations -> [..., C] logits, or values in the user's units."""
-
-    mean: Tensor
-    scale: Tensor
-
-    def __init__(self, network: nn.Sequential, task: Task) -> None:
-        super().__init__()
-        self.network = network
-        self.register_buffer("mean", torch.tensor(task.mean or (0.0,)), persistent=False)
-        self.register_buffer("scale", torch.tensor(task.scale or (1.0,)), persistent=False)
-        self.rescales = bool(task.scale)
-
-    def forward(self, h: Tensor) -> Tensor:
-        out: Tensor = self.network(h.flatten(0, -2)).unflatten(0, h.shape[:-1])
-        return out * self.scale + self.mean if self.rescales else out
-
-
-def pool(kind: str, h: Tensor, graphs: Graphs, mask: Tensor | None = None) -> Tensor:
-    """READOUT(mask * h): [N, d], [N] -> [G, d]. A graph without nodes gives zeros.
-
-    "norm" is the 4-norm of the positive parts. Like the maximum it barely grows with the graph,
-    but it is smooth, so equal atoms get equal gradients.
-    """
-    if kind in ("sum", "mean"):
-        total = graphs.membership.multiply(h, mask)
-        return total if kind == "sum" else total / graphs.sizes.clamp(min=1)[:, None]
-    h = h.relu() if mask is None else h.relu() * mask[:, None]
-    if kind == "norm":
-        return (graphs.membership.multiply(h.square().square()) + 1e-4).sqrt().sqrt()
-    index = graphs.graph_of_node[:, None].expand_as(h)
-    return h.new_zeros(len(graphs), h.shape[1]).scatter_reduce(0, index, h, "amax")

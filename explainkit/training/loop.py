@@ -15,6 +15,7 @@ from explainkit.methods.base import Losses, Method, frozen, untracked
 from explainkit.metrics.prediction import main_metric, with_thresholds
 from explainkit.progress import Advance, progress
 from explainkit.runtime import derive_seed, seeded
+from explainkit.training.optimiser import FlatAdam
 
 _VALIDATION_NODES = 8192
 
@@ -78,16 +79,13 @@ def fit(
             advance(0, _status(method, state.history[-1]))
 
 
-def make_optimiser(method: Method) -> torch.optim.Optimizer:
-    config = method.config
-    return torch.optim.Adam(
-        method.parameters(), config.learning_rate, weight_decay=config.weight_decay, fused=True
-    )
+def make_optimiser(method: Method) -> FlatAdam:
+    return FlatAdam(method.parameters(), method.config.weight_decay, method.config.clip_norm)
 
 
 def train_epoch(
     method: Method,
-    optimiser: torch.optim.Optimizer,
+    optimiser: FlatAdam,
     graphs: Graphs,
     epoch: int,
     advance: Advance = lambda amount=1, status=None: None,
@@ -101,26 +99,21 @@ def train_epoch(
     with frozen(*method.resting()):
         for batch in shuffled.batches(config.batch_size):
             seen += len(batch)
-            for group in optimiser.param_groups:
-                group["lr"] = _step_size(config, (epoch + seen / len(graphs)) / config.epochs)
-            for name, term in train_step(method, optimiser, batch).items():
+            step_size = _step_size(config, (epoch + seen / len(graphs)) / config.epochs)
+            terms = batch_losses(method, batch)
+            optimiser.minimise(torch.stack(list(terms.values())).sum(), step_size)
+            for name, term in terms.items():
                 totals[name].append(term.detach())
             advance(len(batch) / len(graphs))
     method.end_epoch()
     return {name: float(torch.stack(terms).mean()) for name, terms in totals.items()}
 
 
-def train_step(method: Method, optimiser: torch.optim.Optimizer, batch: Graphs) -> Losses:
+def batch_losses(method: Method, batch: Graphs) -> Losses:
     h = method.embed(batch)
     out = method(batch, h)
     with untracked(method.head_norms):
-        terms = method.losses(batch, h, out)
-    optimiser.zero_grad()
-    torch.stack(list(terms.values())).sum().backward()
-    if limit := method.config.clip_norm:
-        torch.nn.utils.clip_grad_norm_(method.parameters(), limit, foreach=True)
-    optimiser.step()
-    return terms
+        return method.losses(batch, h, out)
 
 
 def _step_size(config: Any, done: float) -> float:

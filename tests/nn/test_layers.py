@@ -7,9 +7,11 @@ from torch.testing import assert_close
 
 from explainkit.data.features import OGB_FEATURES, Features
 from explainkit.data.molecules import ogb_graph, parse_smiles
-from explainkit.nn.backbones import GCNLayer, GINLayer, Messages
+from explainkit.nn.backbones import GCNLayer, GINLayer
 from explainkit.nn.inputs import NodeEmbedding
-from explainkit.nn.layers import Dropout, pool, run_folded, wide_mlp
+from explainkit.nn.layers import Dropout, run_folded, wide_mlp
+from explainkit.nn.messages import Messages
+from explainkit.nn.pooling import pool
 from tests.helpers import packed, undirected
 
 MOLECULES = packed(*(ogb_graph(parse_smiles(s)) for s in ("C/C=C/c1ccccc1", "C", "N#C[C@H](F)O")))
