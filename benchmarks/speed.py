@@ -24,7 +24,6 @@ from torch_geometric.data import Batch, Data
 from torch_geometric.loader import DataLoader
 
 import explainkit
-from explainkit.benchmarking.cell import hardware
 from explainkit.data.graphs import Graphs
 from explainkit.explainers.gnnexplainer import initial_masks
 from explainkit.explainers.runner import Runner
@@ -32,7 +31,7 @@ from explainkit.methods import METHODS
 from explainkit.methods.base import Method
 from explainkit.methods.presets import Setting
 from explainkit.models.trained import TrainedModel
-from explainkit.runtime import resolve_device, tune_process
+from explainkit.runtime import hardware, resolve_device, tune_process
 from explainkit.training.loop import make_optimiser, train_epoch, train_step
 
 Work = Callable[[], object]

@@ -2,9 +2,11 @@
 
 import ctypes
 import hashlib
+import platform
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import TypeVar
 
 import torch
@@ -29,6 +31,19 @@ def resolve_device(name: str | torch.device = "auto") -> torch.device:
     if kind == "cuda" and int(number or 0) >= torch.cuda.device_count():
         raise ExplainkitError(f"There is no device {name}. Use --device cuda.")
     return torch.device(name)
+
+
+def hardware(device: torch.device) -> str:
+    """The processor's name, for the record of a run."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    name = platform.processor() or platform.machine()
+    with suppress(OSError, StopIteration):
+        lines = Path("/proc/cpuinfo").read_text().splitlines()
+        name = (
+            next(line for line in lines if line.startswith("model name")).partition(":")[2].strip()
+        )
+    return f"{name}, {torch.get_num_threads()} thread(s)"
 
 
 def derive_seed(*parts: object) -> int:

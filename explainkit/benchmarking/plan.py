@@ -1,14 +1,12 @@
 """A benchmark plan: TOML grids, expanded into single runs."""
 
-import hashlib
-import json
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from itertools import product
 from pathlib import Path
 from typing import Any
 
-from explainkit import __version__
+from explainkit.benchmarking.keys import digest
 from explainkit.data.named import DATASETS, benchmark_name
 from explainkit.errors import ExplainkitError, unknown_name
 from explainkit.explainers import explainer_names
@@ -16,8 +14,25 @@ from explainkit.files import read_toml
 from explainkit.methods import METHODS
 from explainkit.methods.presets import PRESETS
 
+FOREST = "random_forest"
 _AXES = {"seeds": 0, "preset": "tuned", "backbone": "gin", "bias": 0.9}
 _KEYS = ("methods", "datasets", *_AXES, "epochs", "set", "data", "explainers", "limit", "label")
+# What each key holds, alone or in a list, and how to say so.
+_KINDS: dict[str, tuple[Any, str]] = {
+    "methods": (str, 'names, as in ["c2r", "coco"]'),
+    "datasets": (str, 'names or paths, as in ["spmotif"]'),
+    "seeds": (int, "whole numbers, as in [0, 1, 2]"),
+    "preset": (str, 'names, as in "paper"'),
+    "backbone": (str, 'names, as in "gcn"'),
+    "bias": (int | float, "numbers from 0 to 1"),
+    "explainers": (str, 'names, as in ["rationale", "saliency"]'),
+}
+_SINGLE_KINDS: dict[str, tuple[Any, str]] = {
+    "set": (dict, "a table, as in { width = 64 }"),
+    "data": (dict, 'a table, as in { label_column = "active" }'),
+    "limit": (int, "a whole number from 1"),
+    "label": (str, "text"),
+}
 
 
 @dataclass(frozen=True)
@@ -35,19 +50,15 @@ class Cell:
     limit: int | None = None
     label: str = ""
 
-    def key(self, folders: Sequence[Path], plugins: Sequence[Path]) -> str:
-        """Stands for the configuration, the content of the data's files, and the code's version."""
-        digest = hashlib.sha256(json.dumps([asdict(self), __version__], sort_keys=True).encode())
-        source = self.source(folders)
-        files = [] if isinstance(source, str) else [source, *sorted(source.rglob("*"))]
-        for file in (*files, *plugins):
-            digest.update(file.read_bytes() if file.is_file() else b"")
-        return digest.hexdigest()[:16]
+    @property
+    def configuration(self) -> str:
+        """Stands for everything in the plan that affects the figures."""
+        return digest(asdict(self) | {"label": None})
 
     def source(self, folders: Sequence[Path]) -> str | Path:
         """The benchmark's name, or the first of the `folders` that holds the path."""
-        if name := benchmark_name(self.dataset):
-            return name
+        if self.dataset in DATASETS:
+            return self.dataset
         for folder in folders:
             if (path := folder / Path(self.dataset).expanduser()).exists():
                 return path
@@ -55,55 +66,79 @@ class Cell:
 
     def __str__(self) -> str:
         details = {**self.data, **self.settings, "seed": self.seed}
-        words = " ".join(f"{key}={value}" for key, value in details.items())
-        return f"{self.method} {self.dataset} {self.preset} {self.backbone} {words}"
+        words = [f"{key}={value}" for key, value in details.items()]
+        names = self.method, self.dataset, self.preset, self.backbone
+        return " ".join(filter(None, [*names, *words]))
 
 
-def read_plan(path: Path) -> list[Cell]:
+@dataclass(frozen=True)
+class Plan:
+    title: str
+    cells: list[Cell]
+
+
+def read_plan(path: Path) -> Plan:
     """Every run of the plan, checked before any starts."""
     content = read_toml(path)
-    grids = content.get("grid")
-    if set(content) != {"grid"} or not isinstance(grids, list):
-        raise ExplainkitError(f"{path.name} must hold [[grid]] tables and nothing else.")
-    return [cell for grid in grids for cell in _expand(grid)]
+    title, grids = content.pop("title", path.stem), content.pop("grid", None)
+    tables = grids and isinstance(grids, list) and all(isinstance(grid, dict) for grid in grids)
+    if content or not tables or not isinstance(title, str):
+        raise ExplainkitError(
+            f"{path.name} must hold [[grid]] tables, and at most a title besides."
+        )
+    cells: dict[tuple[str, str], Cell] = {}
+    for number, grid in enumerate(grids, 1):
+        try:
+            _check(grid)
+            cells |= {(cell.configuration, cell.label): cell for cell in _expand(grid)}
+        except ExplainkitError as error:
+            raise ExplainkitError(f"{path.name}, grid {number}: {error}") from error
+    return Plan(title, list(cells.values()))
 
 
 def _expand(grid: dict[str, Any]) -> Iterator[Cell]:
+    axes = {key: _many(grid.get(key, default)) for key, default in _AXES.items()}
+    swept = grid.get("set", {}) | ({"epochs": grid["epochs"]} if "epochs" in grid else {})
+    sweeps = [dict(zip(swept, row, strict=True)) for row in product(*map(_many, swept.values()))]
+    explainers = explainer_names(grid["explainers"], True) if "explainers" in grid else None
+    scoring = explainers, grid.get("limit"), grid.get("label", "")
+    for spelling in _many(grid["datasets"]):
+        dataset = benchmark_name(spelling) or spelling
+        biases = [{"bias": float(b)} for b in axes["bias"]] if dataset == "spmotif" else [{}]
+        for bias, backbone, preset, method, settings, seed in product(
+            biases, axes["backbone"], axes["preset"], _many(grid["methods"]), sweeps, axes["seeds"]
+        ):
+            data = bias | grid.get("data", {})
+            if method == FOREST:
+                yield Cell(method, dataset, seed, "", "", {}, data)
+                continue
+            METHODS.get(method).Config.check_values(settings | {"backbone": backbone})
+            yield Cell(method, dataset, seed, preset, backbone, settings, data, *scoring)
+
+
+def _check(grid: dict[str, Any]) -> None:
     for key in grid:
         if key not in _KEYS:
             raise unknown_name("grid key", key, _KEYS)
     for key in ("methods", "datasets"):
-        if not grid.get(key):
-            raise ExplainkitError(f"A grid has no {key}. Add a list of them.")
-    if not all(isinstance(grid.get(key, {}), dict) for key in ("set", "data")):
-        raise ExplainkitError("In a grid, `set` and `data` are tables, as in set = {width = 64}.")
-    axes = {key: _many(grid.get(key, default)) for key, default in _AXES.items()}
-    swept = grid.get("set", {}) | ({"epochs": grid["epochs"]} if "epochs" in grid else {})
-    explainers = explainer_names(grid["explainers"], True) if "explainers" in grid else None
-    _check_axes(axes)
-    for dataset, method in product(_many(grid["datasets"]), _many(grid["methods"])):
-        biases = (
-            [{"bias": b} for b in axes["bias"]] if benchmark_name(dataset) == "spmotif" else [{}]
-        )
-        sweeps = [
-            dict(zip(swept, row, strict=True)) for row in product(*map(_many, swept.values()))
-        ]
-        choices = product(biases, axes["preset"], axes["backbone"], sweeps, axes["seeds"])
-        for bias, preset, backbone, settings, seed in choices:
-            METHODS.get(method).Config.check_values(settings | {"backbone": backbone})
-            data = bias | grid.get("data", {})
-            scoring = explainers, grid.get("limit"), grid.get("label", "")
-            yield Cell(method, dataset, seed, preset, backbone, settings, data, *scoring)
-
-
-def _check_axes(axes: dict[str, list[Any]]) -> None:
-    for preset in axes["preset"]:
+        if key not in grid:
+            raise ExplainkitError(f"There are no {key}. Add a list of them.")
+    for key, (kind, wanted) in (_KINDS | _SINGLE_KINDS).items():
+        values = [] if key not in grid else _many(grid[key]) if key in _KINDS else [grid[key]]
+        if any(isinstance(value, bool) or not isinstance(value, kind) for value in values):
+            raise ExplainkitError(f"`{key}` must be {wanted}.")
+    for key, value in (grid | grid.get("set", {})).items():
+        if value == []:
+            raise ExplainkitError(f"`{key}` is an empty list, so nothing would run. Add a value.")
+    for preset in _many(grid.get("preset", [])):
         if preset not in PRESETS:
-            raise unknown_name("preset", str(preset), PRESETS)
-    if not all(isinstance(seed, int) for seed in axes["seeds"]):
-        raise ExplainkitError("A grid's seeds must be whole numbers, as in seeds = [0, 1, 2].")
-    if not all(isinstance(bias, int | float) and 0 <= bias <= 1 for bias in axes["bias"]):
-        raise ExplainkitError("A grid's bias is a probability. Give numbers from 0 to 1.")
+            raise unknown_name("preset", preset, PRESETS)
+    if "backbone" in grid.get("set", {}):
+        raise ExplainkitError("`backbone` is a key of the grid. Move it out of `set`.")
+    if not all(0 <= bias <= 1 for bias in _many(grid.get("bias", []))):
+        raise ExplainkitError("`bias` is a probability. Give numbers from 0 to 1.")
+    if grid.get("limit", 1) < 1:
+        raise ExplainkitError("`limit` counts graphs. Give 1 or more.")
 
 
 def _many(value: Any) -> list[Any]:

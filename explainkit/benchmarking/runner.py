@@ -1,148 +1,197 @@
-"""Running a plan in local processes, doing only the runs that its folder does not hold yet."""
+"""Running a plan: find what its folder lacks, hand that to workers, and write the tables."""
 
-import json
-import multiprocessing
-import os
-import threading
-from collections.abc import Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
-from concurrent.futures.process import BrokenProcessPool
-from dataclasses import asdict
+import pickle
+from collections.abc import Generator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from explainkit import files
-from explainkit.benchmarking.cell import run_cell, start_worker
-from explainkit.benchmarking.plan import Cell, read_plan
-from explainkit.benchmarking.tables import markdown_tables
+from explainkit.benchmarking.cluster import Cluster, connected
+from explainkit.benchmarking.formats import FORMATS
+from explainkit.benchmarking.job import Job, Line, described, failure
+from explainkit.benchmarking.keys import code_key, data_key, digest
+from explainkit.benchmarking.local import run_locally, usable_cores
+from explainkit.benchmarking.plan import Cell, Plan, read_plan
+from explainkit.benchmarking.store import Store, opened_store
+from explainkit.benchmarking.tables import Summary, newest, summarise
+from explainkit.data.loading import load_dataset
 from explainkit.errors import ExplainkitError, log
+from explainkit.metrics.glossary import METRICS, number
 from explainkit.runtime import resolve_device
 
-Line = dict[str, Any]
-_DIGITS = 5
+_GPU_SHARE = 0.5
+
+
+@dataclass
+class Resources:
+    """Where runs go, and what each gets. None stands for the default."""
+
+    device: str = "auto"
+    workers: int | None = None
+    threads: int | None = None
+    ray_address: str | None = None
+    gpu_share: float | None = None
+
+    def __post_init__(self) -> None:
+        for flag, count in (("--workers", self.workers), ("--threads", self.threads)):
+            if count is not None and count < 1:
+                raise ExplainkitError(f"{flag} cannot be {count}. Give 1 or more.")
+        if self.ray_address is None:
+            resolve_device(self.device)
+            if self.gpu_share is not None:
+                raise ExplainkitError("--gpu-share is for --ray-address. Here, use --workers.")
+        elif self.workers is not None:
+            raise ExplainkitError("Ray decides how many runs go at once. Leave out --workers.")
+        elif self.device not in ("auto", "cpu", "cuda"):
+            raise ExplainkitError("Ray assigns the GPUs. Give --device auto, cpu or cuda.")
+        if self.gpu_share is not None and not 0 < self.gpu_share <= 1:
+            raise ExplainkitError("--gpu-share is a part of one GPU. Give more than 0, up to 1.")
+
+
+@dataclass
+class _Missing:
+    """A run to do: the start of its line, and its pickled data."""
+
+    cell: Cell
+    line: Line
+    data: bytes
 
 
 def run_plan(
-    plan: Path,
+    path: Path,
     folder: Path,
+    resources: Resources,
     *,
-    workers: int | None = None,
-    device: str = "auto",
     data_dir: Path | None = None,
     plugins: Sequence[Path] = (),
-) -> tuple[list[Line], list[Line]]:
-    """Fill `folder` with results.jsonl and results.md. Returns the finished and the failed runs."""
-    data_dir = files.data_dir(data_dir)
-    places = [plan.parent, *([data_dir] if data_dir else []), Path.cwd()]
-    cells = {cell.key(places, plugins): cell for cell in read_plan(plan)}
-    cores = (
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )
-    workers = workers or (1 if resolve_device(device).type == "cuda" else cores)
-    store = files.check_writable(folder / "results.jsonl")
+    keep_checkpoints: bool = False,
+    any_version: bool = False,
+) -> Summary:
+    """Do the runs that `folder` lacks. With `any_version`, those of other code count as done."""
+    plan, data_dir = read_plan(path), files.data_dir(data_dir)
+    places = [path.parent, *([data_dir] if data_dir else []), Path.cwd()]
+    sources = {cell.dataset: cell.source(places) for cell in plan.cells}
+    with ExitStack() as stack:
+        address = resources.ray_address
+        cluster = None if address is None else stack.enter_context(connected(address))
+        store = stack.enter_context(opened_store(folder))
+        store.forget_failures()
+        code = code_key(_sources_of(plugins))
+        done, missing = _take_stock(plan, store, sources, data_dir, code, any_version)
+        results = _results(missing, resources, cluster, plugins, keep_checkpoints)
+        try:
+            for count, (key, figures) in enumerate(stack.enter_context(closing(results)), 1):
+                cell, line = missing[key].cell, missing[key].line | figures
+                _record(store, cell, line, f"[{count}/{len(missing)}] ")
+                if key in store.lines:
+                    done[cell.configuration] = store.lines[key]
+        finally:
+            summary = _write_tables(plan, store, done)
+    return summary
+
+
+def tabulate_plan(path: Path, folder: Path) -> Summary:
+    """Write the tables from the newest stored run of each configuration, and run nothing."""
+    plan = read_plan(path)
+    with opened_store(folder) as store:
+        return _write_tables(plan, store, newest(store.lines.values()))
+
+
+def _take_stock(
+    plan: Plan,
+    store: Store,
+    sources: dict[str, str | Path],
+    data_dir: Path | None,
+    code: str,
+    any_version: bool,
+) -> tuple[dict[str, Line], dict[str, _Missing]]:
+    """The stored lines by configuration, and the missing runs by key."""
+    done: dict[str, Line] = {}
+    missing: dict[str, _Missing] = {}
+    loaded: dict[str, tuple[str, bytes] | Exception] = {}
+    stored = {(line["configuration"], line["data_key"]): line for line in store.lines.values()}
+    cells, outdated = {cell.configuration: cell for cell in plan.cells}, 0
+    for configuration, cell in cells.items():
+        if (recipe := digest([cell.dataset, cell.data])) not in loaded:
+            loaded[recipe] = _loaded(sources[cell.dataset], data_dir, cell.data)
+        line = {"configuration": configuration} | described(cell)
+        if isinstance(found := loaded[recipe], Exception):
+            _record(store, cell, line | failure(found))
+            continue
+        key, earlier = (
+            digest([configuration, found[0], code]),
+            stored.get((configuration, found[0])),
+        )
+        if match := store.lines.get(key, earlier if any_version else None):
+            done[configuration] = match
+        else:
+            outdated += earlier is not None
+            line = {"key": key, "data_key": found[0], "code": code} | line
+            missing[key] = _Missing(cell, line, found[1])
+    log.info("%d of %d runs are done; %d to go.", len(done), len(cells), len(missing))
+    if outdated:
+        log.info("%d of those were run by other code; --any-version would keep them.", outdated)
+    return done, missing
+
+
+def _loaded(
+    source: str | Path, data_dir: Path | None, options: dict[str, Any]
+) -> tuple[str, bytes] | Exception:
     try:
-        lock = FileLock(folder / ".lock", timeout=0).acquire()
-    except Timeout as error:
-        raise ExplainkitError(
-            f"Another benchmark is writing to {folder}. Choose another --out."
-        ) from error
-    with lock:
-        done, failed = _stored(store), []
-        jobs = {
-            k: (c, c.source(places), device, data_dir) for k, c in cells.items() if k not in done
-        }
-        log.info("%d of %d runs are done; %d to go.", len(cells) - len(jobs), len(cells), len(jobs))
-        workers = max(min(workers, len(jobs)), 1)
-        for key, line in _results(jobs, workers, max(cores // workers, 1), plugins):
-            if "error" in line:
-                failed.append(line)
-                log.warning("%s failed: %s", cells[key], line["error"])
-                _write(folder / "failures.jsonl", _json_lines(failed))
-            else:
-                done[key] = {"key": key} | _rounded(line)
-                log.info(
-                    "%s: %s %s", cells[key], line["metric"], done[key]["prediction"][line["metric"]]
-                )
-                _write(store, _json_lines(done.values()))
-        finished = [done[key] for key in cells if key in done]
-        if not failed:
-            (folder / "failures.jsonl").unlink(missing_ok=True)
-        _write(folder / "results.md", markdown_tables(finished))
-    return finished, failed
+        dataset = load_dataset(source, data_dir=data_dir, **options)
+    except Exception as error:
+        return error
+    return data_key(dataset), pickle.dumps(dataset)
 
 
 def _results(
-    jobs: dict[str, tuple[Cell, Any, str, Path | None]],
-    workers: int,
-    threads: int,
+    missing: dict[str, _Missing],
+    resources: Resources,
+    cluster: Cluster | None,
     plugins: Sequence[Path],
-) -> Iterator[tuple[str, Line]]:
-    """Each worker has a pool to itself, so one that is killed takes only its own run with it."""
+    keep_checkpoints: bool,
+) -> Generator[tuple[str, Line], None, None]:
+    def jobs(device: str, threads: int) -> dict[str, tuple[Job, bytes]]:
+        return {
+            key: (Job(run.cell, device, threads, keep_checkpoints), run.data)
+            for key, run in missing.items()
+        }
 
-    def new_pool() -> ProcessPoolExecutor:
-        context = multiprocessing.get_context("spawn")
-        return ProcessPoolExecutor(1, context, _start_child, (threads, plugins))
-
-    waiting, retried = list(jobs), set()
-    idle = [new_pool() for _ in range(workers)]
-    running: dict[Future[Line], tuple[str, ProcessPoolExecutor]] = {}
-    try:
-        while waiting or running:
-            while waiting and idle:
-                key, pool = waiting.pop(0), idle.pop()
-                running[pool.submit(run_cell, *jobs[key])] = key, pool
-            for future in wait(running, return_when=FIRST_COMPLETED).done:
-                key, pool = running.pop(future)
-                died = isinstance(future.exception(), BrokenProcessPool)
-                idle.append(new_pool() if died else pool)
-                if died and key not in retried:
-                    retried.add(key)
-                    waiting.insert(0, key)
-                else:
-                    error = {"error": "its process was killed twice"}
-                    yield key, asdict(jobs[key][0]) | error if died else future.result()
-    finally:
-        for pool in idle:
-            pool.shutdown()
-        for _, pool in running.values():
-            for process in list(pool._processes.values()):
-                process.kill()
+    device, threads = resources.device, resources.threads
+    if cluster is not None:
+        on_gpu = device == "cuda" or (device == "auto" and cluster.has_gpus)
+        needs = threads or 1, (resources.gpu_share or _GPU_SHARE) * on_gpu
+        work = jobs("cuda" if on_gpu else "cpu", needs[0])
+        yield from cluster.run(work, _sources_of(plugins), *needs)
+        return
+    # Threads do not depend on how many runs are left, because they change the order of sums.
+    cores, on_gpu = usable_cores(), resolve_device(device).type == "cuda"
+    workers = resources.workers or (1 if on_gpu else max(cores // (threads or 1), 1))
+    yield from run_locally(jobs(device, threads or max(cores // workers, 1)), workers, plugins)
 
 
-def _start_child(threads: int, plugins: Sequence[Path]) -> None:
-    def end_with_parent() -> None:
-        if parent := multiprocessing.parent_process():
-            parent.join()
-            os._exit(1)
-
-    threading.Thread(target=end_with_parent, daemon=True).start()
-    start_worker(threads, plugins)
+def _sources_of(plugins: Sequence[Path]) -> dict[str, bytes]:
+    sources = {plugin.name: plugin.expanduser().read_bytes() for plugin in plugins}
+    if len(sources) < len(set(plugins)):
+        raise ExplainkitError("Two plugins have the same file name. Rename one.")
+    return sources
 
 
-def _stored(path: Path) -> dict[str, Line]:
-    try:
-        lines = map(json.loads, path.read_text("utf-8").splitlines() if path.exists() else [])
-        return {line["key"]: line for line in lines}
-    except (ValueError, KeyError, TypeError) as error:
-        raise ExplainkitError(
-            f"{path} holds no benchmark results. Choose another --out."
-        ) from error
+def _record(store: Store, cell: Cell, line: Line, position: str = "") -> None:
+    if "error" in line:
+        store.add_failure(line)
+        log.warning("%s%s failed: %s", position, cell, line["error"])
+    else:
+        store.add(line)
+        metric = line["metric"]
+        value = number(line["prediction"][metric])
+        log.info("%s%s: %s %s", position, cell, METRICS[metric].title, value)
 
 
-def _rounded(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _rounded(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_rounded(item) for item in value]
-    return float(f"{value:.{_DIGITS}g}") if isinstance(value, float) else value
-
-
-def _json_lines(lines: Any) -> str:
-    return "".join(json.dumps(line, separators=(",", ":")) + "\n" for line in lines)
-
-
-def _write(path: Path, text: str) -> None:
-    with files.atomic_write(path) as file:
-        file.write(text.encode())
+def _write_tables(plan: Plan, store: Store, lines: dict[str, Line]) -> Summary:
+    summary = summarise(plan, lines, {line["configuration"] for line in store.failures})
+    for suffix, render in FORMATS.items():
+        store.write(f"results.{suffix}", render(summary))
+    return summary

@@ -16,6 +16,7 @@ from explainkit.cli.options import (
     Input,
     Machine,
     OwnModel,
+    Workers,
     option,
     with_groups,
 )
@@ -238,22 +239,45 @@ def benchmark(
     out: Annotated[
         Path | None, option(None, "The results' folder; PLAN by default.", metavar="DIR")
     ] = None,
-    workers: Annotated[
-        int | None, option(None, "Runs at a time; one per core by default.", metavar="N")
-    ] = None,
+    checkpoints: Annotated[
+        bool, option(None, "Keep each new run's model.", "--checkpoints")
+    ] = False,
+    any_version: Annotated[
+        bool, option(None, "Runs stored by other code count as done.", "--any-version")
+    ] = False,
+    tables_only: Annotated[
+        bool, option(None, "Run nothing; tabulate what is stored.", "--tables-only")
+    ] = False,
+    workers: Workers,
     machine: Machine,
 ) -> None:
     """Train and score every run of a plan that is not done yet."""
     arguments.load_plugins(machine.plugin)
-    from explainkit.benchmarking.runner import run_plan
+    from explainkit.benchmarking.runner import Resources, run_plan, tabulate_plan
+    from explainkit.cli.display import print_benchmark
 
     folder = out or Path(plan.stem)
-    where: dict[str, Any] = {"device": machine.device, "data_dir": machine.data_dir}
-    _, failed = run_plan(plan, folder, workers=workers, plugins=machine.plugin or (), **where)
-    print((folder / "results.md").read_text("utf-8"))
-    if failed:
+    try:
+        if tables_only:
+            summary = tabulate_plan(plan, folder)
+        else:
+            summary = run_plan(
+                plan,
+                folder,
+                Resources(machine.device, **asdict(workers)),
+                data_dir=machine.data_dir,
+                plugins=machine.plugin or (),
+                keep_checkpoints=checkpoints,
+                any_version=any_version,
+            )
+    except KeyboardInterrupt:
+        say("Stopped. The finished runs are stored; the same command does the rest.")
+        raise typer.Exit(130) from None
+    print_benchmark(summary)
+    say(f"Saved results.jsonl, .md, .tex and .html in {folder}.")
+    if summary.failed:
         raise ExplainkitError(
-            f"{len(failed)} run(s) failed; see {folder / 'failures.jsonl'}. Run again to retry."
+            f"{summary.failed} run(s) failed; see {folder / 'failures.jsonl'}. Run again to retry."
         )
 
 

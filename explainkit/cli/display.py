@@ -1,6 +1,6 @@
 """Results for the terminal."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.console import Console
@@ -10,6 +10,9 @@ from explainkit.cli import printable
 from explainkit.metrics.glossary import METRICS, PREDICTION_METRICS, number
 from explainkit.metrics.prediction import prediction_metrics
 from explainkit.models.trained import TrainedModel
+
+if TYPE_CHECKING:
+    from explainkit.benchmarking.tables import Summary
 
 
 def print_training(model: TrainedModel) -> None:
@@ -64,6 +67,17 @@ def print_evaluation(figures: dict[str, Any]) -> None:
         style="dim",
     )
     console.print(figures["verdict"]["summary"], style="bold")
+
+
+def print_benchmark(summary: "Summary") -> None:
+    """Plain columns, as wide as they need to be, since a wrapped figure cannot be read."""
+    for table in summary.tables:
+        rows = [[printable(text) for text in row] for row in (table.headings, *table.cells)]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        print(printable(table.title))
+        for row in rows:
+            print("  " + "  ".join(map(str.ljust, row, widths)).rstrip())
+        print()
 
 
 def _table(*titles: str) -> Table:

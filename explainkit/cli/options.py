@@ -102,7 +102,23 @@ class Explaining:
     seed: Annotated[int, option(None, "Seed of samples and random explainers.", metavar="N")] = 0
 
 
-_GROUPS = (Machine, DataFlags, Input, OwnModel, Explaining)
+@dataclass
+class Workers:
+    workers: Annotated[
+        int | None, option("Machine", "Local runs at a time; one per core by default.", metavar="N")
+    ] = None
+    threads: Annotated[
+        int | None, option("Machine", "CPUs for each run; the cores divided, or 1.", metavar="N")
+    ] = None
+    ray_address: Annotated[
+        str | None, option("Machine", "Run on this Ray cluster: HOST:PORT.", metavar="ADDRESS")
+    ] = None
+    gpu_share: Annotated[
+        float | None, option("Machine", "Of a GPU for each run on Ray; 0.5.", metavar="SHARE")
+    ] = None
+
+
+_GROUPS = (Machine, DataFlags, Input, OwnModel, Explaining, Workers)
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:

@@ -19,7 +19,6 @@ from explainkit.metrics.ranking import roc_auc, spearman
 from explainkit.metrics.verdict import class_weights, verdict
 
 PerGraph = dict[str, np.ndarray]
-_TRUTH_METRICS = (*truth.MASK_METRICS, *truth.VALUE_METRICS)
 _CHANCE_AUC, _CHANCE_R2 = 0.6, 0.1
 _LIKE_UNTRAINED = 0.7
 
@@ -72,16 +71,12 @@ def agreement_per_graph(
 ) -> PerGraph:
     """Each truth metric for the scored graphs that `scores` covers; NaN where it is skipped."""
     graphs = analysis.first(_covered(analysis, scores))
-    figures = [
-        truth.agreement(record, sign * nodes, ends, None if edges is None else sign * edges, signed)
-        for record, sign, (nodes, ends, edges) in zip(
-            analysis.ordered.records,
-            _signs(analysis, signed and turn),
-            unpacked(scores, graphs),
-            strict=False,
-        )
+    parts = zip(_signs(analysis, signed and turn), unpacked(scores, graphs), strict=False)
+    turned = [
+        (sign * nodes, ends, None if edges is None else sign * edges)
+        for sign, (nodes, ends, edges) in parts
     ]
-    return {key: np.array([each.get(key, np.nan) for each in figures]) for key in _TRUTH_METRICS}
+    return truth.agreements(analysis.ordered.records, turned, signed)
 
 
 def _covered(analysis: Analysis, scores: Scores) -> int:

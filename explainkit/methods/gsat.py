@@ -28,6 +28,7 @@ class GSATConfig(Config):
     information_weight: float = setting(1.0, "weight of the information loss, beta")
     final_rate: float = setting(0.7, "where the prior rate r ends", 0.01, _FIRST_RATE)
     rate_interval: float = setting(0.1, "share of the epochs between steps of r", 0, 1)
+    mask_readout: bool = setting(False, "node attention also scales the nodes in the readout")
 
 
 class Scorer(nn.Module):
@@ -68,6 +69,9 @@ class GSAT(Separating):
     def preset(cls, setting: Setting) -> dict[str, Any]:
         values = super().preset(setting) | {"attention": setting.pick("edge", "node", "node")}
         tuned = {"attention": "node", "attention_dropout": 0.1, "final_rate": 0.5}
+        if setting.domain != "molecules":
+            # Where node features reveal the label, attention on messages alone would go unused.
+            tuned |= {"mask_readout": True, "information_weight": 0.1}
         return values | (tuned if setting.tuned else {"pooling": "sum"})
 
     def forward(self, graphs: Graphs, h: Tensor, edge_weight: Tensor | None = None) -> Output:
@@ -84,8 +88,9 @@ class GSAT(Separating):
             weight = (attention + attention.index_select(0, reverse_edges(graphs))) / 2
         else:
             weight = torch.mul(*at_ends(attention, graphs))
-        rationale = self.pool(self.encoder(h, graphs, product(weight, edge_weight)), graphs)
         nodes, kept = None if on_edges else attention, {"attention": attention, "z": z}
+        masked = self.encoder(h, graphs, product(weight, edge_weight))
+        rationale = self.pool(masked, graphs, nodes if self.config.mask_readout else None)
         return Output(self.predictor(rationale), nodes, weight, rationale, kept)
 
     def whole(self, graphs: Graphs, h: Tensor, out: Output) -> Tensor:

@@ -17,6 +17,7 @@ class Setting:
         train_graphs: the size of the training split.
         positive_share: of its labels, in a binary task.
         regression: whether the labels are quantities.
+        tasks: how many labels a graph has.
     """
 
     preset: str
@@ -25,6 +26,7 @@ class Setting:
     train_graphs: int
     positive_share: float = 0.0
     regression: bool = False
+    tasks: int = 1
 
     @property
     def tuned(self) -> bool:
@@ -57,8 +59,9 @@ def _c2r_protocol(setting: Setting) -> dict[str, Any]:
 
 
 def _tuned(setting: Setting) -> dict[str, Any]:
-    # About equally many graphs are seen whatever the size of the data, within limits.
-    epochs = round(setting.pick(42_000, 60_000, 60_000) / setting.train_graphs)
+    # About equally many graphs are seen whatever the size of the data, and more for several tasks.
+    seen = setting.pick(42_000, 60_000, 60_000) * min(setting.tasks, 3)
+    epochs = round(seen / setting.train_graphs)
     return {
         "layers": 3,
         "width": setting.pick(32, 48, 48),
@@ -67,7 +70,8 @@ def _tuned(setting: Setting) -> dict[str, Any]:
         "pooling": "sum" if setting.regression else "norm",
         "two_way": True,
         "structural_features": setting.domain == "graphs",
-        "standardise": True,
+        # Scaling up faint intensities would scale up their noise too.
+        "standardise": setting.domain != "images",
         "chirality": False,
         "epochs": min(max(epochs, 8), 60),
         "batch_size": 64 if setting.train_graphs >= 640 else 32,

@@ -31,14 +31,6 @@ def average_precision(scores: np.ndarray, positive: np.ndarray) -> float | None:
     return float(np.mean(positives_above / (len(scores) - np.sort(scores).searchsorted(hits))))
 
 
-def precision_at(k: int, scores: np.ndarray, positive: np.ndarray) -> float:
-    """The expected share of positives among the best `k`, which is capped at the size."""
-    k = min(k, len(scores))
-    cut = np.partition(scores, -k)[-k]
-    above = scores > cut
-    return float((positive[above].sum() + (k - above.sum()) * positive[scores == cut].mean()) / k)
-
-
 def pearson(first: np.ndarray, second: np.ndarray) -> float | None:
     """None if either side is constant."""
     if len(first) < 2 or np.ptp(first) == 0 or np.ptp(second) == 0:

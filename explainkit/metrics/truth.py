@@ -1,6 +1,6 @@
 """Agreement of scores with a known answer, graph by graph."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,15 +9,11 @@ from explainkit.data.dataset import Record
 from explainkit.data.features import ATOM_COLUMN_NAMES
 from explainkit.data.graphs import STRUCTURE, Graphs
 from explainkit.data.structure import WALK_LENGTHS
-from explainkit.metrics.ranking import (
-    average_precision,
-    average_ranks,
-    pearson,
-    precision_at,
-    roc_auc,
-    spearman,
-)
+from explainkit.metrics.many_rankings import Rankings
+from explainkit.metrics.ranking import average_ranks, pearson, spearman
 
+# One graph's node scores [n], the ends of its edges [2, p], and their scores [p] if there are any.
+GraphScores = tuple[np.ndarray, np.ndarray, np.ndarray | None]
 MASK_METRICS = (
     *("precision_at_5", "precision_at_k", "node_auc", "node_auc_union"),
     *("average_precision", "edge_auc"),
@@ -34,39 +30,47 @@ def usable_truth(record: Record, nodes: int) -> np.ndarray | None:
     return truth if len(truth) else None
 
 
-def agreement(
-    record: Record,
-    nodes: np.ndarray,
-    ends: np.ndarray | None = None,
-    edges: np.ndarray | None = None,
-    signed: bool = True,
-) -> dict[str, float]:
-    """One graph's figures for node scores [n] and for the scores [p] of the edges `ends` [2, p].
+def agreements(
+    records: Sequence[Record], scores: Sequence[GraphScores], signed: bool = True
+) -> dict[str, np.ndarray]:
+    """[G] of every figure, NaN where a graph has none. Each takes the best accepted mask."""
+    figures = {key: np.full(len(scores), np.nan) for key in (*MASK_METRICS, *VALUE_METRICS)}
+    # Each entry is a graph's number, its scores and one mask.
+    masks, unions, edge_masks = [], [], []
+    for graph, (record, (nodes, ends, edges)) in enumerate(zip(records, scores, strict=False)):
+        if (truth := usable_truth(record, len(nodes))) is None:
+            continue
+        if truth.dtype != bool:
+            # A plain importance can follow only the size of a contribution.
+            values = truth[0] if signed else np.abs(truth[0])
+            # Constant scores carry no information, which is a correlation of 0 and not a gap.
+            figures["pearson"][graph] = pearson(nodes, values) or 0.0
+            figures["spearman"][graph] = spearman(nodes, values) or 0.0
+            continue
+        masks += [(graph, nodes, mask) for mask in truth]
+        unions += [(graph, nodes, truth.max(0))] if len(truth) > 1 else []
+        if edges is not None:
+            edge_masks += [(graph, edges, mask) for mask in edge_truth(record, truth, ends)]
 
-    Each figure takes the best of the accepted masks. A graph that cannot be scored has none.
-    """
-    if (truth := usable_truth(record, len(nodes))) is None:
-        return {}
-    figures: dict[str, float | None]
-    if truth.dtype != bool:
-        # A plain importance can follow only the size of a contribution.
-        truth = truth if signed else np.abs(truth)
-        # Constant scores carry no information, which is a correlation of 0 and not a gap.
-        figures = {"pearson": pearson(nodes, truth[0]) or 0.0}
-        figures["spearman"] = spearman(nodes, truth[0]) or 0.0
-    else:
-        auc = _best_auc(nodes, truth)
-        figures = {
-            "precision_at_5": max(precision_at(5, nodes, mask) for mask in truth),
-            "precision_at_k": max(precision_at(int(mask.sum()), nodes, mask) for mask in truth),
-            "node_auc": auc,
-            "node_auc_union": roc_auc(nodes, truth.max(0)) if len(truth) > 1 else auc,
-            "average_precision": max(average_precision(nodes, mask) or 0 for mask in truth),
-        }
-        if ends is not None and edges is not None:
-            aucs = (roc_auc(edges, mask) for mask in edge_truth(record, truth, ends))
-            figures["edge_auc"] = max((auc for auc in aucs if auc is not None), default=None)
-    return {name: value for name, value in figures.items() if value is not None}
+    def keep_best(entries: list[Any], **measures: Callable[[Rankings], np.ndarray]) -> None:
+        if entries:
+            graphs, *lists = zip(*entries, strict=True)
+            rankings = Rankings(*lists)
+            for key, measure in measures.items():
+                figures[key][list(graphs)] = np.nan
+                np.fmax.at(figures[key], list(graphs), measure(rankings))
+
+    keep_best(
+        masks,
+        precision_at_5=lambda rankings: rankings.precision_at(5),
+        precision_at_k=lambda rankings: rankings.precision_at(rankings.positives),
+        node_auc=Rankings.roc_auc,
+        average_precision=Rankings.average_precision,
+    )
+    figures["node_auc_union"] = figures["node_auc"].copy()
+    keep_best(unions, node_auc_union=Rankings.roc_auc)
+    keep_best(edge_masks, edge_auc=Rankings.roc_auc)
+    return figures
 
 
 def edge_truth(record: Record, truth: np.ndarray, ends: np.ndarray) -> np.ndarray:

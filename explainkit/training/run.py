@@ -69,6 +69,22 @@ def train(
     return TrainedModel(checkpoint, target, path, dataset)
 
 
+def preset_values(method: str, dataset: Dataset, preset: str) -> dict[str, Any]:
+    """The settings that a preset gives to a method on labelled data."""
+    task, y = dataset.task, dataset.graphs.y[dataset.splits["train"]]
+    assert task is not None
+    setting = Setting(
+        preset,
+        dataset.domain,
+        dataset.recipe.get("name", ""),
+        len(y),
+        positive_share=float(y.nanmean()) if task.is_binary else 0.0,
+        regression=task.kind == "regression",
+        tasks=len(task.names),
+    )
+    return METHODS.get(method).preset(setting)
+
+
 def _fit(checkpoint: Checkpoint, dataset: Dataset, device: torch.device, path: Path | None) -> None:
     method = build_method(checkpoint, checkpoint.seed).to(device)
     train, valid = (method.prepare(dataset.split(s).graphs).to(device) for s in ("train", "valid"))
@@ -125,11 +141,7 @@ def _new_checkpoint(
         )
     training = dataset.split("train")
     benchmark = dataset.recipe.get("name", "")
-    positive_share = float(training.graphs.y.nanmean()) if task.is_binary else 0.0
-    setting = Setting(
-        preset, dataset.domain, benchmark, len(training), positive_share, task.kind == "regression"
-    )
-    config = kind.Config.from_values(kind.preset(setting) | overrides)
+    config = kind.Config.from_values(preset_values(method, dataset, preset) | overrides)
     neighbours = None
     if dataset.domain == "molecules" and not benchmark:
         from explainkit.data.similarity import stored_neighbours

@@ -15,14 +15,24 @@ from explainkit.data.molecules import import_ogb
 from explainkit.data.task import Task
 from explainkit.metrics import ranking
 from explainkit.metrics.intervals import mean_interval
+from explainkit.metrics.many_rankings import Rankings
 from explainkit.metrics.prediction import prediction_metrics, with_thresholds
-from explainkit.metrics.truth import agreement
+from explainkit.metrics.truth import agreements
 from tests.hand_models import MarkedEdges, marked_paths
 from tests.helpers import TASKS
 
 TIED = st.lists(st.tuples(st.integers(0, 3), st.booleans()), min_size=2, max_size=6).filter(
     lambda pairs: len({flag for _, flag in pairs}) == 2
 )
+
+
+def rankings(lists):
+    return Rankings(*([np.array([pair[i] for pair in pairs]) for pairs in lists] for i in (0, 1)))
+
+
+def agreement(record, nodes, ends=None, edges=None):
+    figures = agreements([record], [(nodes, ends, edges)])
+    return {key: value for key, (value,) in figures.items() if not np.isnan(value)}
 
 
 @given(TIED)
@@ -42,7 +52,15 @@ def test_precision_is_the_mean_over_every_way_to_break_ties(pairs, k):
         sorted(order, key=lambda pair: -pair[0])[:k] for order in itertools.permutations(pairs)
     )
     expected = np.mean([[flag for _, flag in top] for top in orders])
-    assert ranking.precision_at(k, *map(np.array, zip(*pairs, strict=True))) == approx(expected)
+    assert rankings([pairs]).precision_at(k) == approx([expected])
+
+
+@given(st.lists(TIED, min_size=1, max_size=5))
+def test_many_rankings_at_once_equal_each_alone(lists):
+    together, alone = rankings(lists), [[*map(np.array, zip(*x, strict=True))] for x in lists]
+    assert together.roc_auc() == approx([ranking.roc_auc(*each) for each in alone])
+    assert together.average_precision() == approx([ranking.average_precision(*x) for x in alone])
+    assert together.precision_at(3) == approx([rankings([x]).precision_at(3)[0] for x in lists])
 
 
 def test_roc_auc_equals_ogbs_evaluator_and_counts_the_scored_tasks():
