@@ -9,6 +9,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 from torch_geometric.data import Batch, Data
+from torch_geometric.loader import DataLoader
 from torch_geometric.nn import MessagePassing, global_add_pool, global_mean_pool
 from torch_geometric.typing import OptTensor
 from torch_geometric.utils import degree
@@ -18,6 +19,7 @@ from explainkit.methods.base import Method
 from explainkit.nn.backbones import GNN, GINLayer
 from explainkit.nn.inputs import NodeEmbedding
 from explainkit.nn.layers import Dropout, WideMLP
+from explainkit.training.loop import batch_losses, validate
 
 
 class SumOfEmbeddings(nn.Module):
@@ -104,6 +106,35 @@ def plain_twin(ours: Method) -> Method:
                     parent, name, SumOfEmbeddings(child.table, categories, child.columns.tolist())
                 )
     return twin
+
+
+class Trainer:
+    """The usual loop. It validates in large batches, which is faster than in the training size."""
+
+    def __init__(self, twin: Method, train: Graphs, valid: Graphs, device: torch.device) -> None:
+        self.twin, self.device, config = twin, device, twin.config
+        self.train_loader = DataLoader(data_list(train), config.batch_size, shuffle=True)
+        self.valid_loader = DataLoader(data_list(valid), 512)
+        self.optimiser = torch.optim.Adam(
+            twin.parameters(), config.learning_rate, weight_decay=config.weight_decay
+        )
+
+    def step(self, graphs: Graphs) -> None:
+        self.optimiser.zero_grad()
+        sum(batch_losses(self.twin, graphs).values()).backward()
+        if self.twin.config.clip_norm:
+            nn.utils.clip_grad_norm_(self.twin.parameters(), self.twin.config.clip_norm)
+        self.optimiser.step()
+
+    def train_epoch(self) -> None:
+        self.twin.train()
+        for batch in self.train_loader:
+            self.step(as_graphs(batch.to(self.device)))
+        self.twin.end_epoch()
+
+    def validate(self) -> None:
+        batches = (as_graphs(batch.to(self.device)) for batch in self.valid_loader)
+        validate(self.twin, batches)
 
 
 class Classifier(nn.Module):

@@ -6,14 +6,16 @@ Both sides run in turn in this process, from the same weights, and must agree be
 """
 
 import argparse
+import copy
 import itertools
 import os
 import statistics
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+import numpy as np
 import plain_pyg
 import torch
 from torch import Tensor
@@ -21,7 +23,6 @@ from torch.testing import assert_close
 from torch.utils.flop_counter import FlopCounterMode
 from torch_geometric import explain
 from torch_geometric.data import Batch, Data
-from torch_geometric.loader import DataLoader
 
 import explainkit
 from explainkit.data.graphs import Graphs
@@ -29,10 +30,17 @@ from explainkit.explainers.gnnexplainer import initial_masks
 from explainkit.explainers.runner import Runner
 from explainkit.methods import METHODS
 from explainkit.methods.base import Method
-from explainkit.methods.presets import Setting
 from explainkit.models.trained import TrainedModel
+from explainkit.nn.layers import Dropout
 from explainkit.runtime import hardware, resolve_device, tune_process
-from explainkit.training.loop import make_optimiser, train_epoch, train_step
+from explainkit.training.loop import (
+    VALIDATION_NODES,
+    batch_losses,
+    make_optimiser,
+    train_epoch,
+    validate,
+)
+from explainkit.training.run import preset_values
 
 Work = Callable[[], object]
 MOLHIV = {"layers": 4, "separator_layers": 4, "width": 128, "batch_size": 256}
@@ -75,7 +83,7 @@ def matrix_rate(device: torch.device) -> float:
     return 20 * 2 * first.numel() * second.shape[1] / best
 
 
-def ratio(slow: list[float], fast: list[float]) -> str:
+def ratio(slow: Sequence[float], fast: Sequence[float]) -> str:
     ratios = [a / b for a, b in zip(slow, fast, strict=True)]
     return f"{statistics.median(ratios):.1f} ({min(ratios):.1f} to {max(ratios):.1f})"
 
@@ -90,69 +98,67 @@ def header(*titles: str) -> None:
     row(*["---"] * len(titles))
 
 
-def check_same_losses(ours: Method, twin: Method, graphs: Graphs) -> None:
-    results = []
+def check_same_step(ours: Method, graphs: Graphs) -> None:
+    """Equal losses and gradients in training mode. Dropout is off, as its draws differ."""
+    ours = copy.deepcopy(ours).double().train()
+    for dropout in (each for each in ours.modules() if isinstance(each, Dropout)):
+        dropout.rate, dropout.scale = 0.0, 1.0
+    twin = plain_pyg.plain_twin(ours)
     batch = plain_pyg.as_graphs(Batch.from_data_list(plain_pyg.data_list(graphs)))
-    for method, each in ((ours, graphs), (twin, batch)):
+    results = []
+    for method, each in ((ours, replace(graphs)), (twin, batch)):
         torch.manual_seed(0)
-        h = method.eval().embed(each)
-        terms = method.losses(each, h, method(each, h))
-        results.append((terms, torch.autograd.grad(sum(terms.values()), h)))
-    assert_close(*results, atol=1e-3, rtol=1e-3)
+        terms = batch_losses(method, each)
+        sum(terms.values()).backward()
+        # The two sides split their embedding tables differently, so compare the length.
+        gradients = [p.grad.flatten() for p in method.parameters() if p.grad is not None]
+        results.append((terms, torch.cat(gradients).norm()))
+    assert_close(*results, atol=1e-5, rtol=1e-5)
 
 
 def training_row(
     name: str, data: str, preset: str, settings: dict, options: argparse.Namespace
 ) -> None:
-    device, kind = options.device, METHODS.get(name)
-    dataset = explainkit.load_dataset(data).split("train")
-    values = kind.preset(Setting(preset, dataset.domain, data, len(dataset))) | settings
+    device, kind, dataset = options.device, METHODS.get(name), explainkit.load_dataset(data)
+    config = kind.Config.from_values(preset_values(name, dataset, preset) | settings)
     torch.manual_seed(0)
-    ours = kind(kind.Config.from_values(values), dataset.features, dataset.task).to(device)
-    size, count = ours.config.batch_size, min(len(dataset), options.graphs)
-    graphs = ours.prepare(dataset.graphs.take(torch.randperm(len(dataset))[:count]))
-    loader = DataLoader(plain_pyg.data_list(graphs), size, shuffle=True)
-    graphs, first = graphs.to(device), graphs.take(range(size)).to(device)
-    ours.start_training(first)
-    twin = plain_pyg.plain_twin(ours)
-    check_same_losses(ours, twin, first)
-    optimisers = (
-        make_optimiser(ours),
-        torch.optim.Adam(
-            twin.parameters(), ours.config.learning_rate, weight_decay=ours.config.weight_decay
-        ),
+    ours = kind(config, dataset.features, dataset.task).to(device)
+    share = min(options.graphs / len(dataset.splits["train"]), 1)
+    train, valid = (
+        ours.prepare(
+            dataset.graphs.take(index[torch.randperm(len(index))[: round(share * len(index))]])
+        )
+        for index in (dataset.splits["train"], dataset.splits["valid"])
     )
+    first = train.take(range(config.batch_size)).to(device)
+    ours.start_training(first)
+    check_same_step(ours, first)
+    baseline = plain_pyg.Trainer(plain_pyg.plain_twin(ours), train, valid, device)
+    train, optimiser = train.to(device), make_optimiser(ours)
+    valid = list(valid.to(device).chunks(VALIDATION_NODES))
 
-    def plain_epoch() -> None:
-        twin.train()
-        for batch in loader:
-            train_step(twin, optimisers[1], plain_pyg.as_graphs(batch.to(device)))
-        twin.end_epoch()
+    def step() -> None:
+        optimiser.minimise(sum(batch_losses(ours.train(), replace(first)).values()), 1e-3)
+
+    def baseline_step() -> None:
+        baseline.step(replace(first))
 
     with FlopCounterMode(display=False) as counter:
-        train_step(ours.train(), optimisers[0], replace(first))
-    floor = counter.get_total_flops() * graphs.num_nodes / first.num_nodes / options.rate
-    memory = [
-        peak_megabytes(
-            lambda pair=pair: train_step(pair[0].train(), pair[1], replace(first)), device
-        )
-        for pair in zip((ours, twin), optimisers, strict=True)
-    ]
-    times = [
-        (seconds(lambda: train_epoch(ours, optimisers[0], graphs, 0)), seconds(plain_epoch))
-        for _ in range(options.repeats)
-    ]
-    fast, slow = map(list, zip(*times, strict=True))
-    median = statistics.median(fast)
+        step()
+    floor = counter.get_total_flops() * train.num_nodes / first.num_nodes / options.rate
+    baseline_step()
+    memory = [peak_megabytes(work, device) for work in (step, baseline_step)]
+    works = (
+        *(lambda: train_epoch(ours, optimiser, train, 0), lambda: validate(ours, valid)),
+        *(baseline.train_epoch, baseline.validate),
+    )
+    fast, fast_valid, slow, slow_valid = np.array(
+        [[seconds(work) for work in works] for _ in range(options.repeats)]
+    ).T
     row(
-        *(
-            name,
-            f"{data}, {preset}",
-            f"{count:,}",
-            f"{median:.2f}",
-            f"{statistics.median(slow):.2f}",
-        ),
-        *(ratio(slow, fast), f"{median / floor:.1f}", "{:.0f} / {:.0f}".format(*memory)),
+        *(name, f"{data}, {preset}", f"{len(train):,}", f"{np.median(fast + fast_valid):.2f}"),
+        *(ratio(slow + slow_valid, fast + fast_valid), ratio(slow, fast)),
+        *(f"{np.median(fast) / floor:.1f}", "{:.0f} / {:.0f}".format(*memory)),
     )
 
 
@@ -241,7 +247,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", type=resolve_device, default="auto")
     parser.add_argument("--only", choices=("training", "explaining"))
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--graphs", type=int, default=3072, help="most graphs in a timed epoch")
     parser.add_argument("--singles", type=int, default=16, help="molecules timed one by one")
     parser.add_argument("--batch-sizes", type=int, nargs="+", default=[128, 512])
@@ -255,10 +261,7 @@ def main() -> None:
     )
     if options.only != "explaining":
         titles = (
-            "Ours (s)",
-            "Baseline (s)",
-            "Times as fast",
-            "Times the floor",
+            *("Our epoch (s)", "Times as fast", "Without validation", "Times the floor"),
             "MB a step, ours / baseline",
         )
         header("Method", "Data", "Graphs", *titles)

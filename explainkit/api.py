@@ -1,7 +1,7 @@
 """The functions behind the commands that use a trained model.
 
-In each, `model` is a checkpoint's path or what `train`, `load` or `wrap` returned. `data` is
-anything that `load_dataset` takes, with or without labels, and `data_options` are its options.
+In each, `model` is a checkpoint's path, `zoo:NAME`, or what `train`, `load` or `wrap` returned.
+`data` is anything that `load_dataset` takes, labelled or not, and `data_options` are its options.
 `budgets` gives the slow explainers their steps, samples or epochs: by name, or one for all.
 """
 
@@ -16,7 +16,7 @@ from explainkit.explainers.runner import Runner
 from explainkit.files import PathLike, check_not_input, check_writable
 from explainkit.inference.analysis import SAMPLE_GRAPHS, Analysis, balanced_order, checked_outputs
 from explainkit.inference.figures import evaluation_figures
-from explainkit.inference.selection import Selection, check_limit
+from explainkit.inference.selection import Selection, check_graph_limit
 from explainkit.inference.streaming import explanations, prediction_rows
 from explainkit.models.base import Model
 from explainkit.models.loading import as_model
@@ -44,7 +44,7 @@ def evaluate(
     Predictions are scored on every graph, and so are the quick explainers if there is a truth to
     compare with. The costly ones get a sample of 200. `limit` gives every explainer that many.
     """
-    check_limit(limit)
+    check_graph_limit(limit)
     opened = as_model(model)
     names = explainer_names(explainers, opened.has_rationale)
     runner = Runner(opened, target, target_task, seed, budgets)
@@ -87,10 +87,9 @@ def explain(
     **data_options: Any,
 ) -> list[Explanation]:
     """One `Explanation` for each input row, or for each of the first `limit`, in order."""
-    opened = as_model(model)
-    names = explainer_names(explainers, opened.has_rationale)
-    runner = Runner(opened, target, target_task, seed, budgets)
-    return list(explanations(runner, Selection(data, split, data_dir, data_options), names, limit))
+    runner = Runner(as_model(model), target, target_task, seed, budgets)
+    selection = Selection(data, split, data_dir, data_options)
+    return list(explanations(runner, selection, explainers, limit))
 
 
 def report(
@@ -116,7 +115,7 @@ def report(
     from explainkit.reporting.findings import gather_findings
     from explainkit.reporting.page import Report
 
-    check_limit(limit)
+    check_graph_limit(limit)
     given = list(model) if isinstance(model, list | tuple) else [model]
     if not given:
         raise ExplainkitError("A report needs a model. Give at least one.")
@@ -127,6 +126,8 @@ def report(
     runners = [Runner(each, target, target_task, seed, budgets) for each in models]
     names = [explainer_names(explainers, each.has_rationale) for each in models]
     selection = Selection(data, split, data_dir, data_options)
+    if data is None and split is None:
+        selection.data = models[0].stand_in_data(data_dir)
     result = Report(gather_findings(runners, names, selection, limit or SAMPLE_GRAPHS, command))
     if out is not None:
         result.save(out)

@@ -1,4 +1,5 @@
 import csv
+import time
 from functools import cache
 from itertools import islice
 from pathlib import Path
@@ -41,6 +42,13 @@ def write_csv(path, rows, encoding="utf-8", **dialect):
     return path
 
 
+def wait_for(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.05)
+
+
 def undirected(x, edges, edge_attr=None):
     ends = np.array(edges, np.int64).reshape(-1, 2)
     both = None if edge_attr is None else np.concatenate([edge_attr, edge_attr])
@@ -48,7 +56,7 @@ def undirected(x, edges, edge_attr=None):
 
 
 def packed(*arrays, y=None):
-    return pack(arrays, np.full((len(arrays), 1), np.nan) if y is None else np.array(y, float))
+    return pack(arrays, None if y is None else np.array(y, float))
 
 
 def toy_graphs(count=8, kind="multiclass", seed=0):

@@ -72,7 +72,7 @@ def connected(address: str) -> Iterator[Cluster]:
     _check_reachable(address)
     try:
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
-    except (ConnectionError, RuntimeError, ValueError) as error:
+    except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
         raise ExplainkitError(
             f"Cannot join the Ray cluster at {address}: {first_line(error)}"
         ) from error

@@ -79,12 +79,16 @@ def _label(word: str) -> int | str:
     return int(word) if word.strip().removeprefix("-").isdecimal() else word.strip()
 
 
-def data_arguments(source: Input, machine: Machine, flags: DataFlags) -> dict[str, Any]:
+def chosen_data(source: Input, flags: DataFlags) -> tuple[Any, dict[str, Any]]:
+    """The data, and the options that say how to read it."""
     if source.data and source.smiles:
         raise ExplainkitError("Both --data and --smiles were given. Choose one.")
     # The task is the model's by now, whether a checkpoint knew it or --task gave it.
-    options = asdict(flags) | {"task": None}
-    data = source.smiles or source.data
+    return source.smiles or source.data, asdict(flags) | {"task": None}
+
+
+def data_arguments(source: Input, machine: Machine, flags: DataFlags) -> dict[str, Any]:
+    data, options = chosen_data(source, flags)
     return {"data": data, "split": source.split, "data_dir": machine.data_dir, **options}
 
 

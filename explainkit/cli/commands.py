@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from explainkit import __version__
+from explainkit import __version__, zoo
 from explainkit.cli import arguments, say
 from explainkit.cli.options import (
     DataFlags,
@@ -29,7 +29,7 @@ from explainkit.registry import Registry
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
-_MODEL_HELP = "A checkpoint, or your own FILE.py:FUNCTION."
+_MODEL_HELP = "A checkpoint, zoo:NAME, or your own FILE.py:FUNCTION."
 ModelName = Annotated[str, typer.Argument(help=_MODEL_HELP, metavar="MODEL")]
 AsJson = Annotated[bool, option(None, "Print JSON.", "--json")]
 ResultFile = Annotated[Path | None, option(None, "Write here, not to stdout.", metavar="FILE")]
@@ -174,16 +174,12 @@ def explain(
     arguments.load_plugins(machine.plugin)
     out = arguments.output_path(out, [model], source, own)
     options = arguments.explaining_arguments(explaining)
-    from explainkit.explainers import explainer_names
     from explainkit.explainers.runner import Runner
     from explainkit.inference import streaming, writing
 
     selection = _selection(source, machine, flags)
     opened = arguments.open_model(model, machine, own, flags, out)
-    names, limit = (
-        explainer_names(options.pop("explainers"), opened.has_rationale),
-        options.pop("limit"),
-    )
+    names, limit = options.pop("explainers"), options.pop("limit")
     results = streaming.explanations(Runner(opened, **options), selection, names, limit)
     writing.write_json_lines((result.to_json() for result in results), out)
 
@@ -284,7 +280,7 @@ def benchmark(
 @app.command("list")
 def list_(
     what: Annotated[
-        str, typer.Argument(help="methods, datasets, explainers or settings.", metavar="WHAT")
+        str, typer.Argument(help="methods, datasets, explainers, zoo or settings.", metavar="WHAT")
     ],
     method: Annotated[str, typer.Argument(help="Whose settings.", metavar="[METHOD]")] = "c2r",
     as_json: AsJson = False,
@@ -297,24 +293,31 @@ def list_(
         "datasets": DATASETS,
         "explainers": EXPLAINERS,
     }
+    details: dict[str, dict[str, Any]] = {}
     if what == "settings":
         summaries = METHODS.get(method).Config.summaries()
+    elif what == "zoo":
+        details = zoo.manifest()
+        summaries = {name: entry["summary"] for name, entry in details.items()}
     elif what in registries:
         summaries = {name: registries[what].summary(name) for name in registries[what].names()}
     else:
-        raise unknown_name("list", what, [*registries, "settings"])
+        raise unknown_name("list", what, [*registries, "zoo", "settings"])
     if as_json:
-        print(json.dumps([{"name": k, "summary": v} for k, v in summaries.items()], indent=2))
+        entries = [{"name": k, "summary": v} | details.get(k, {}) for k, v in summaries.items()]
+        print(json.dumps(entries, indent=2))
         return
     width = max(map(len, summaries))
     print("\n".join(f"{name:{width}}  {summary}" for name, summary in summaries.items()))
+    if what == "zoo":
+        say(f"Use one as in: explainkit report {zoo.PREFIX}{next(iter(summaries))}")
 
 
 def _selection(source: Input, machine: Machine, flags: DataFlags) -> Any:
     from explainkit.inference.selection import Selection
 
-    options = arguments.data_arguments(source, machine, flags)
-    return Selection(options.pop("data"), options.pop("split"), options.pop("data_dir"), options)
+    data, options = arguments.chosen_data(source, flags)
+    return Selection(data, source.split, machine.data_dir, options)
 
 
 def _say_findings(figures: dict[str, Any]) -> None:

@@ -141,8 +141,9 @@ def consecutive_splits(sizes: Sequence[int]) -> dict[str, Tensor]:
     return dict(zip(SPLITS, parts, strict=True))
 
 
-def pack(graphs: Sequence[GraphArrays], y: np.ndarray) -> Graphs:
-    """Pack at least one graph, with labels `y` [G, T]."""
+def pack(graphs: Sequence[GraphArrays], y: np.ndarray | None = None, tasks: int = 1) -> Graphs:
+    """Pack at least one graph, with labels `y` [G, T], or else missing ones for `tasks`."""
+    y = np.full((len(graphs), tasks), np.nan) if y is None else y
 
     def joined(arrays: Sequence[Any], axis: int = 0) -> Tensor:
         return torch.from_numpy(np.concatenate(arrays, axis))

@@ -62,6 +62,11 @@ def read_or_download(
         raise ExplainkitError(f"Cannot fetch {relative}: {_cause(error)}. {remedy}") from error
 
 
+def is_present(relative: str, data_dir: Path | None) -> bool:
+    """Whether `read_or_download` would find a copy."""
+    return any((root / relative).is_dir() for root in (data_dir, cache_dir()) if root)
+
+
 def fetch(url: str, destination: Path) -> None:
     import pooch
 

@@ -20,6 +20,7 @@ from explainkit.data.named import DATASETS, benchmark_name
 from explainkit.data.options import DataOptions, given
 from explainkit.data.readers import read_path
 from explainkit.data.readers.objects import read_objects
+from explainkit.data.readers.source import Source
 from explainkit.errors import ExplainkitError, listed, log, unknown_name
 
 
@@ -111,19 +112,23 @@ def open_entries(
     names = list(reading.task.names) if reading.task else []
     entries = Entries(source, parsed, reading, names)
     if names and not entries.columns.labels and (labels is not None or reading.foreign):
-        guessed = conventional_labels(source.columns)
-        if len(guessed) != len(names) and reading.task and reading.task.is_binary:
-            with suppress(ExplainkitError):
-                guessed = Entries(source, parsed, reading, None).columns.labels
-            values = (
-                present(row.fields.get(c, "") for row in islice(source.rows(), 200))
-                for c in guessed
-            )
-            guessed = guessed if all(len(set(each)) <= 2 for each in values) else []
+        guessed = _likely_labels(source, parsed, reading, len(names))
         if len(guessed) == len(names):
             log.info("%s: the labels are taken from %s.", source.name, listed(map(repr, guessed)))
             entries.columns = replace(entries.columns, labels=guessed)
     return entries, parsed
+
+
+def _likely_labels(source: Source, options: DataOptions, reading: Reading, tasks: int) -> list[str]:
+    """For a model whose tasks match no column: those named like labels, or else two-valued ones."""
+    guessed = conventional_labels(source.columns)
+    if len(guessed) == tasks or not (reading.task and reading.task.is_binary):
+        return guessed
+    with suppress(ExplainkitError):
+        guessed = Entries(source, options, reading, None).columns.labels
+    rows = list(islice(source.rows(), 200))
+    values = (present(row.fields.get(name, "") for row in rows) for name in guessed)
+    return guessed if all(len(set(each)) <= 2 for each in values) else []
 
 
 def _for_model(dataset: Dataset, reading: Reading) -> Dataset:
@@ -145,7 +150,8 @@ def _for_model(dataset: Dataset, reading: Reading) -> Dataset:
         and (reading.foreign or (own.names, own.classes) == (task.names, task.classes))
     ):
         return dataset
-    log.warning("The labels of %s are not the ones that the model predicts.", dataset.name)
+    if own is not None:
+        log.warning("The labels of %s are not the ones that the model predicts.", dataset.name)
     y = dataset.graphs.y.new_full((len(dataset), len(task.names)), math.nan)
     records = [replace(record, truth=None, edge_truth=None) for record in dataset.records]
     return replace(dataset, graphs=replace(dataset.graphs, y=y), task=None, records=records)

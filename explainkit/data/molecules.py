@@ -116,7 +116,7 @@ def reference_graphs(featuriser: Featuriser, count: int = 200) -> Graphs:
         with suppress(ExplainkitError):
             arrays.append(featurise(molecule, featuriser))
     arrays = [graph for graph in arrays if graph.edge_index.size]
-    return pack(arrays, np.full((len(arrays), 1), np.nan))
+    return pack(arrays)
 
 
 def shipped_molecules(step: int = 1) -> Iterator[tuple[str, str, Chem.Mol]]:

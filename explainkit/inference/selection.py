@@ -5,13 +5,11 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
 
-import numpy as np
-
 from explainkit.data.dataset import Dataset, Record, pack
 from explainkit.data.entries import conform
 from explainkit.data.features import check_scheme
 from explainkit.data.graphs import Graphs
-from explainkit.data.loading import load_for_model, named, open_entries
+from explainkit.data.loading import load_dataset, load_for_model, named, open_entries
 from explainkit.data.options import given
 from explainkit.errors import ExplainkitError, listed
 from explainkit.files import PathLike
@@ -55,10 +53,18 @@ class Selection:
         return not (self.data is None or isinstance(self.data, Dataset) or named(self.data))
 
     def load(self, model: Model) -> tuple[Dataset, str]:
-        """The chosen graphs in memory, and the name of their split."""
+        """The chosen graphs in memory, ready for repeated use, and the name of their split."""
+        dataset, split = self._chosen(model)
+        return replace(dataset, graphs=model.precomputed(dataset.graphs)), split
+
+    def _chosen(self, model: Model) -> tuple[Dataset, str]:
         if self.data is None:
             dataset = model.own_data(self.data_dir)
         else:
+            if named(self.data):
+                # Once, although probing a wrapped model needs it too.
+                self.data = load_dataset(self.data, data_dir=self.data_dir, **self.options)
+                self.options = {}
             self._introduce(model)
             dataset = load_for_model(self.data, model.reading(), self.data_dir, self.options)
             model.name_tasks(dataset.task.names if dataset.task else ())
@@ -68,13 +74,12 @@ class Selection:
         if self.split is None and not self.is_own_rows:
             held_out = (name for name in ("test", "valid") if len(dataset.splits.get(name, ())))
             split = next(held_out, "all")
-        dataset = dataset.split(split)
-        return replace(dataset, graphs=model.precomputed(dataset.graphs)), split
+        return dataset.split(split), split
 
     def stream(self, model: Model, limit: int | None = None) -> tuple[list[str], Iterator[Block]]:
         """The input's column names, and its first `limit` rows in blocks of bounded size."""
         if not self.is_own_rows or self.split:
-            dataset, _ = self.load(model)
+            dataset, _ = self._chosen(model)
             count = min(len(dataset), limit or len(dataset))
             starts = range(0, count, _ROWS_PER_BLOCK)
             parts = (dataset.take(range(i, min(i + _ROWS_PER_BLOCK, count))) for i in starts)
@@ -91,8 +96,7 @@ class Selection:
             while block := list(islice(rows, _ROWS_PER_BLOCK)):
                 conform(block, entries.features)
                 arrays = [entry.graph for entry in block if entry.graph is not None]
-                y = np.full((len(arrays), len(model.task.names)), np.nan)
-                graphs = pack(arrays, y) if arrays else None
+                graphs = pack(arrays, tasks=len(model.task.names)) if arrays else None
                 if graphs is not None and not entries.molecular:
                     check_scheme(graphs, entries.features, entries.source.name)
                 molecules = [entry.molecule for entry in block if entry.graph is not None]
@@ -111,11 +115,11 @@ class Selection:
             conform(first, entries.features)
             if not (arrays := [entry.graph for entry in first if entry.graph is not None]):
                 raise ExplainkitError(f"No row of {entries.source.name} can be read. Correct it.")
-            return pack(arrays, np.full((len(arrays), 1), np.nan))
+            return pack(arrays)
 
         model.meet(sample)
 
 
-def check_limit(limit: int | None) -> None:
+def check_graph_limit(limit: int | None) -> None:
     if limit is not None and limit < 1:
         raise ExplainkitError(f"--limit counts graphs, so it cannot be {limit}. Give 1 or more.")

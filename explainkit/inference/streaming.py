@@ -10,11 +10,11 @@ from explainkit.data.dataset import Record
 from explainkit.data.graphs import Graphs
 from explainkit.data.task import Task
 from explainkit.errors import ExplainkitError, log
-from explainkit.explainers import EXPLAINERS
+from explainkit.explainers import EXPLAINERS, explainer_names
 from explainkit.explainers.base import Scores
 from explainkit.explainers.explanation import Attribution, Explanation
 from explainkit.explainers.runner import Runner, input_warnings, score_warnings
-from explainkit.inference.selection import Block, Selection, check_limit
+from explainkit.inference.selection import Block, Selection, check_graph_limit
 from explainkit.models.base import Model, NotApplicable
 from explainkit.progress import progress
 
@@ -65,16 +65,17 @@ def prediction_rows(
 
 
 def explanations(
-    runner: Runner, selection: Selection, names: Sequence[str], limit: int | None = None
+    runner: Runner, selection: Selection, explainers: str | Sequence[str] | None, limit: int | None
 ) -> Iterator[Explanation]:
     """One for each input row, in order. An explainer that cannot apply is named and left out."""
-    check_limit(limit)
-    model, names, said = runner.model, list(names), set()
+    check_graph_limit(limit)
+    model, said = runner.model, set()
+    names = explainer_names(explainers, model.has_rationale)
     _, blocks = selection.stream(model, limit)
     runner.resolve_target()
 
     def explain(records: list[Record], graphs: Graphs) -> Iterator[Explanation]:
-        task, column = model.task, runner.column
+        task, column, graphs = model.task, runner.column, model.precomputed(graphs)
         out = model.outputs(graphs)
         target, by_name = runner.target_for(out), {}
         warnings = input_warnings(graphs)

@@ -97,6 +97,10 @@ class Model(ABC):
         """The data that the model was trained on, with its splits."""
         raise ExplainkitError("This model records no data of its own. Give --data or --smiles.")
 
+    def stand_in_data(self, data_dir: PathLike | None = None) -> Dataset | None:
+        """What a report shows in place of `own_data`, if that is absent."""
+        return None
+
     def source_files(self) -> list[Path]:
         """The files that the model depends on, which no output may replace."""
         return []
@@ -126,5 +130,5 @@ class Model(ABC):
             chunk = self.prepare(chunk)
             return self.predict(chunk, self.embed(chunk)).cpu()
 
-        parts = in_chunks(run, graphs, self.device)
+        parts = in_chunks(run, self.precomputed(graphs), self.device)
         return torch.cat(parts) if parts else torch.zeros(0, self.task.outputs, device="cpu")

@@ -1,4 +1,4 @@
-"""Opening a model: a checkpoint, or the user's own code with its weights."""
+"""Opening a model: a checkpoint, one of the zoo, or the user's own code with its weights."""
 
 import os
 from collections.abc import Mapping
@@ -7,10 +7,12 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from explainkit import zoo
 from explainkit.data.options import given
 from explainkit.errors import ExplainkitError, first_line, listed, log
 from explainkit.files import PathLike
 from explainkit.models.base import Model
+from explainkit.models.shipped import ZooModel
 from explainkit.models.trained import TrainedModel
 from explainkit.runtime import resolve_device
 from explainkit.training.checkpoint import read_checkpoint, read_tensors
@@ -22,7 +24,7 @@ _STATE_KEYS = ("state_dict", "model_state_dict", "model")
 def load(
     model: PathLike, *, device: str = "auto", weights: PathLike | None = None, **wrap_options: Any
 ) -> Model:
-    """Open a checkpoint, which runs no code; or build `FILE.py:FUNCTION`, which runs that file.
+    """Open a checkpoint or `zoo:NAME`, which runs no code; or run and build `FILE.py:FUNCTION`.
 
     For the latter, `weights` is a saved state dict and `wrap_options` are those of `wrap`.
     """
@@ -34,6 +36,8 @@ def load(
     if extra := [*wrap_options, *(["weights"] if weights else [])]:
         options = listed(f"--{name.replace('_', '-')}" for name in extra)
         raise ExplainkitError(f"A checkpoint knows its own {options}. Leave that out.")
+    if isinstance(model, str) and model.startswith(zoo.PREFIX):
+        return ZooModel(model.removeprefix(zoo.PREFIX), target)
     path = Path(model).expanduser()
     checkpoint = read_checkpoint(path)
     if not checkpoint.state.finished:

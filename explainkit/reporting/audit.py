@@ -8,6 +8,7 @@ import numpy as np
 from explainkit.data.dataset import Dataset
 from explainkit.inference.analysis import Analysis
 from explainkit.inference.figures import agreement_per_graph
+from explainkit.metrics.clusterings import adjusted_mutual_information
 from explainkit.metrics.intervals import mean, mean_interval
 
 _MOST_GROUPS, _MOST_SCAFFOLDS = 16, 6
@@ -131,6 +132,4 @@ def _agreement(names: np.ndarray, environments: np.ndarray | None) -> float | No
     """Adjusted mutual information: 1 if environments are the groups, 0 if they are unrelated."""
     if environments is None:
         return None
-    from sklearn.metrics import adjusted_mutual_info_score
-
-    return max(float(adjusted_mutual_info_score(names, environments)), 0.0)
+    return max(adjusted_mutual_information(names, environments), 0.0)

@@ -31,8 +31,15 @@ def summary(entry: dict[str, Any], unit: str) -> dict[str, Any]:
     figures = entry["evaluation"]
     declined = [f"{name} is left out: {reason}." for name, reason in figures["declined"].items()]
     warnings = [*_shortcuts(entry["audit"]), *figures["warnings"], *declined]
+    quality, stored = (
+        _quality(figures, entry["diagnostics"], unit),
+        entry["description"].get("stored"),
+    )
+    if stored:
+        warnings.append(stored["limits"])
+        quality += "" if figures["prediction"]["labelled"] else _stored_quality(stored, unit)
     return {
-        "quality": _quality(figures, entry["diagnostics"], unit),
+        "quality": quality,
         "reliance": _reliance(entry["patterns"], figures, unit),
         "trust": _trust(figures),
         "warnings": [_with_titles(warning) for warning in warnings],
@@ -72,6 +79,15 @@ def _quality(figures: dict[str, Any], charts: dict[str, Any], unit: str) -> str:
     if figures["task"] == "binary" and scores["roc_auc"] is not None:
         return f"{sentence}. Its ROC-AUC is {scores['roc_auc']:.2f}, where 0.5 is guessing."
     return f"{sentence}."
+
+
+def _stored_quality(stored: dict[str, Any], unit: str) -> str:
+    figures = stored["figures"]
+    return (
+        f" Stored with the model, and not measured here: a ROC-AUC of "
+        f"{figures['prediction']['roc_auc']:.2f} on {figures['graphs']:,} {figures['split']} "
+        f"{unit} of {stored['dataset']}, where 0.5 is guessing."
+    )
 
 
 def _reliance(classes: list[dict[str, Any]], figures: dict[str, Any], unit: str) -> str:

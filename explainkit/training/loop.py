@@ -3,7 +3,7 @@
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,7 +17,7 @@ from explainkit.progress import Advance, progress
 from explainkit.runtime import derive_seed, seeded
 from explainkit.training.optimiser import FlatAdam
 
-_VALIDATION_NODES = 8192
+VALIDATION_NODES = 8192
 
 
 class Diverged(Exception):
@@ -55,12 +55,14 @@ def fit(
         with seeded(derive_seed(seed, "start"), train.device):
             method.train().start_training(train)
 
+    # Cut once, so that each keeps its sparse matrices from epoch to epoch.
+    valid_batches = list(valid.chunks(VALIDATION_NODES))
     with progress("Training", config.epochs, len(state.history)) as advance:
         while not state.finished:
             epoch, started = len(state.history), time.perf_counter()
             with seeded(derive_seed(seed, epoch), train.device):
                 terms = train_epoch(method, optimiser, train, epoch, advance)
-            figures, logits = _validate(method, valid)
+            figures, logits = validate(method, valid_batches)
             loss = sum(terms.values())
             if not (math.isfinite(loss) and logits.isfinite().all()):
                 raise Diverged(f"the loss became NaN or infinite in epoch {epoch + 1}")
@@ -125,18 +127,21 @@ def _step_size(config: Any, done: float) -> float:
 
 
 @torch.no_grad()
-def _validate(method: Method, graphs: Graphs) -> tuple[dict[str, Any], Tensor]:
+def validate(method: Method, batches: Iterable[Graphs]) -> tuple[dict[str, Any], Tensor]:
+    """The figures of an epoch's history, and the logits [G, C]."""
     method.eval()
     heads: dict[str, list[Tensor]] = defaultdict(list)
-    for batch in graphs.chunks(_VALIDATION_NODES):
+    labels = []
+    for batch in batches:
+        labels.append(batch.y)
         h = method.embed(batch)
         out = method(batch, h)
         heads["valid"].append(out.logits)
         for name, logits in method.other_logits(batch, h, out).items():
             heads[f"valid_{name}"].append(logits)
-    joined = {name: torch.cat(parts) for name, parts in heads.items()}
-    figures = {name: main_metric(method.task, out, graphs.y) for name, out in joined.items()}
-    figures["valid_loss"] = float(method.task.loss(joined["valid"], graphs.y))
+    joined, y = {name: torch.cat(parts) for name, parts in heads.items()}, torch.cat(labels)
+    figures = {name: main_metric(method.task, out, y) for name, out in joined.items()}
+    figures["valid_loss"] = float(method.task.loss(joined["valid"], y))
     return figures, joined["valid"]
 
 

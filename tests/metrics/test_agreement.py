@@ -14,6 +14,7 @@ from explainkit.data.dataset import Record
 from explainkit.data.molecules import import_ogb
 from explainkit.data.task import Task
 from explainkit.metrics import ranking
+from explainkit.metrics.clusterings import adjusted_mutual_information
 from explainkit.metrics.intervals import mean_interval
 from explainkit.metrics.many_rankings import Rankings
 from explainkit.metrics.prediction import prediction_metrics, with_thresholds
@@ -61,6 +62,14 @@ def test_many_rankings_at_once_equal_each_alone(lists):
     assert together.roc_auc() == approx([ranking.roc_auc(*each) for each in alone])
     assert together.average_precision() == approx([ranking.average_precision(*x) for x in alone])
     assert together.precision_at(3) == approx([rankings([x]).precision_at(3)[0] for x in lists])
+
+
+@given(st.lists(st.tuples(st.integers(0, 2), st.integers(0, 3)), min_size=5, max_size=40))
+def test_adjusted_mutual_information_equals_the_librarys(pairs):
+    sides = [*map(np.array, zip(*pairs, strict=True))]
+    assert adjusted_mutual_information(*sides) == approx(
+        sk.adjusted_mutual_info_score(*sides), abs=1e-9
+    )
 
 
 def test_roc_auc_equals_ogbs_evaluator_and_counts_the_scored_tasks():

@@ -36,3 +36,11 @@ def load(truth_smarts: Sequence[str] = (AMIDE,), graphs: int | None = None) -> D
     packed = pack(arrays, np.array(labels)[:, None])
     splits = as_splits(split_by_group(scaffolds, labels))
     return Dataset("nci", packed, records, OGB_FEATURES, task, splits, "molecules")
+
+
+def unlabelled(step: int) -> Dataset:
+    """Every `step`th molecule, for a model that predicts something else."""
+    found = list(molecules.shipped_molecules(step))
+    graphs = pack([molecules.ogb_graph(molecule) for _, _, molecule in found])
+    records = [Record(f"NCI{number}", smiles) for number, smiles, _ in found]
+    return Dataset("RDKit's NCI molecules", graphs, records, OGB_FEATURES, None, {}, "molecules")

@@ -15,12 +15,13 @@ import torch
 from torch import Tensor
 
 from explainkit.data.dataset import SPLITS, Dataset, Record
-from explainkit.data.download import fetch, read_or_download
+from explainkit.data.download import fetch, is_present, read_or_download
 from explainkit.data.features import OGB_FEATURES
 from explainkit.data.graphs import Graphs, offsets
 from explainkit.data.task import Task
 
 _URL = "https://snap.stanford.edu/ogb/data/graphproppred/csv_mol_download"
+_FOLDER = "ogb/ogbg_{}"
 _REGRESSION = ("molesol", "molfreesolv", "mollipo")
 _RAW = ("node-feat", "edge", "edge-feat", "num-node-list", "num-edge-list", "graph-label")
 _FILES = (
@@ -33,7 +34,7 @@ _FILES = (
 def load(name: str, data_dir: Path | None = None) -> Dataset:
     archive = "lipophilicity" if name == "mollipo" else name.removeprefix("mol")
     url = f"{os.environ.get('EXPLAINKIT_OGB_URL', _URL).rstrip('/')}/{archive}.zip"
-    relative = f"ogb/ogbg_{name}"
+    relative = _FOLDER.format(name)
     remedy = (
         f"Unpack {url} so that its raw/, split/ and mapping/ folders are in "
         f"{data_dir or 'DIR'}/{relative}/" + ("." if data_dir else ", and give --data-dir DIR.")
@@ -41,6 +42,10 @@ def load(name: str, data_dir: Path | None = None) -> Dataset:
     return read_or_download(
         relative, data_dir, lambda folder: _read(name, folder), lambda to: _unpack(url, to), remedy
     )
+
+
+def is_at_hand(name: str, data_dir: Path | None) -> bool:
+    return is_present(_FOLDER.format(name), data_dir)
 
 
 def _unpack(url: str, folder: Path) -> None:
