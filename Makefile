@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet -c constraints.txt
 
-.PHONY: demo test picture
+.PHONY: demo test docs picture
 
 demo: $(VENV)/.installed
 	$(BIN)/explainkit train c2r spmotif --bias 0.9 --force
@@ -14,6 +14,11 @@ test: $(VENV)/.installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
+
+# The generated pages.
+docs: $(VENV)/.installed
+	$(BIN)/python benchmarks/page/write.py
+	$(BIN)/python docs/reference.py
 
 # The README's picture.
 picture: $(VENV)/.installed-dev demo

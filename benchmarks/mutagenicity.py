@@ -1,4 +1,4 @@
-"""GSAT on Mutagenicity, under the protocol of its paper.
+"""GSAT on Mutagenicity, under the protocol of its paper. Prints a JSON line for each seed.
 
 python benchmarks/mutagenicity.py TU_FOLDER [SEED ...]
 
@@ -7,12 +7,14 @@ train and validation, and the edge ROC-AUC is pooled over all marked mutagens. A
 those include training graphs; the marks themselves never reach training.
 """
 
+import json
 import sys
 from dataclasses import replace
 
 import torch
 
 import explainkit
+from explainkit.runtime import hardware
 
 SETTINGS = {
     "attention": "node",
@@ -27,6 +29,7 @@ SETTINGS = {
 
 
 def main(folder: str, seeds: list[int]) -> None:
+    torch.set_num_threads(1)
     data = explainkit.load_dataset(folder)
     mutagen = data.graphs.y[:, 0] == 0
     marked = torch.tensor([bool(record.truth.any()) for record in data.records])
@@ -36,17 +39,22 @@ def main(folder: str, seeds: list[int]) -> None:
     kept, scored = (
         data.take(mask.nonzero()[:, 0]) for mask in (marked | ~mutagen, marked & mutagen)
     )
-    print(f"{len(kept):,} graphs, {len(scored):,} marked mutagens\n")
-    print("| Seed | Validation ROC-AUC | Pooled edge ROC-AUC | Random |\n| --- | --- | --- | --- |")
     for seed in seeds:
         order = torch.randperm(len(kept), generator=torch.Generator().manual_seed(seed))
         cut = int(0.8 * len(kept))
         split = replace(kept, splits={"train": order[:cut], "valid": order[cut:]})
         model = explainkit.train("gsat", split, preset="paper", seed=seed, settings=SETTINGS)
         found = explainkit.evaluate(model, scored, explainers="rationale")["explainers"]
-        valid = model.history[model.checkpoint.state.best_epoch]["valid"]
-        aucs = [valid, *(found[name]["edge_auc_pooled"] for name in ("rationale", "random"))]
-        print(f"| {seed} | {' | '.join(f'{auc:.3f}' for auc in aucs)} |", flush=True)
+        line = {
+            "seed": seed,
+            "graphs": len(kept),
+            "marked_mutagens": len(scored),
+            "valid": model.history[model.checkpoint.state.best_epoch]["valid"],
+            "edge_auc_pooled": found["rationale"]["edge_auc_pooled"],
+            "random": found["random"]["edge_auc_pooled"],
+            "hardware": hardware(model.device),
+        }
+        print(json.dumps(line), flush=True)
 
 
 if __name__ == "__main__":

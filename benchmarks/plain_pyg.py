@@ -17,6 +17,7 @@ from torch_geometric.utils import degree
 from explainkit.data.graphs import STRUCTURE, Graphs
 from explainkit.methods.base import Method
 from explainkit.nn.backbones import GNN, GINLayer
+from explainkit.nn.heads import Predictor
 from explainkit.nn.inputs import NodeEmbedding
 from explainkit.nn.layers import Dropout, WideMLP
 from explainkit.training.loop import batch_losses, validate
@@ -92,6 +93,8 @@ def plain_twin(ours: Method) -> Method:
     for parent in list(twin.modules()):
         if isinstance(parent, Method):
             parent.pool = partial(pool, ours.config.pooling)
+        if isinstance(parent, Predictor):
+            parent.fused = False
         for name, child in parent.named_children():
             if isinstance(child, GNN):
                 setattr(parent, name, Encoder(child, ours))

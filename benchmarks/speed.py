@@ -83,6 +83,16 @@ def matrix_rate(device: torch.device) -> float:
     return 20 * 2 * first.numel() * second.shape[1] / best
 
 
+def in_turn(works: Sequence[Work], options: argparse.Namespace) -> np.ndarray:
+    """[works + 1, repeats] the seconds of each, and the matrix rate, which may drift."""
+    rounds = range(options.repeats)
+    return np.array([[*map(seconds, works), matrix_rate(options.device)] for _ in rounds]).T
+
+
+def over_floor(times: np.ndarray, products: float, rates: np.ndarray) -> str:
+    return f"{np.median(times * rates / products):.1f} at {np.median(rates) / 1e9:.0f} GFLOP/s"
+
+
 def ratio(slow: Sequence[float], fast: Sequence[float]) -> str:
     ratios = [a / b for a, b in zip(slow, fast, strict=True)]
     return f"{statistics.median(ratios):.1f} ({min(ratios):.1f} to {max(ratios):.1f})"
@@ -145,20 +155,18 @@ def training_row(
 
     with FlopCounterMode(display=False) as counter:
         step()
-    floor = counter.get_total_flops() * train.num_nodes / first.num_nodes / options.rate
+    products = counter.get_total_flops() * train.num_nodes / first.num_nodes
     baseline_step()
     memory = [peak_megabytes(work, device) for work in (step, baseline_step)]
     works = (
         *(lambda: train_epoch(ours, optimiser, train, 0), lambda: validate(ours, valid)),
         *(baseline.train_epoch, baseline.validate),
     )
-    fast, fast_valid, slow, slow_valid = np.array(
-        [[seconds(work) for work in works] for _ in range(options.repeats)]
-    ).T
+    fast, fast_valid, slow, slow_valid, rates = in_turn(works, options)
     row(
         *(name, f"{data}, {preset}", f"{len(train):,}", f"{np.median(fast + fast_valid):.2f}"),
         *(ratio(slow + slow_valid, fast + fast_valid), ratio(slow, fast)),
-        *(f"{np.median(fast) / floor:.1f}", "{:.0f} / {:.0f}".format(*memory)),
+        *(over_floor(fast, products, rates), "{:.0f} / {:.0f}".format(*memory)),
     )
 
 
@@ -219,16 +227,13 @@ def explaining_row(name: str, layers: int, width: int, options: argparse.Namespa
     batched = min(
         (library(list(graphs.batches(size))) for size in options.batch_sizes), key=seconds
     )
-    times = [
-        (seconds(ours), seconds(library(singles)) * MOLECULES / len(singles), seconds(batched))
-        for _ in range(options.repeats)
-    ]
-    fast, one_by_one, together = map(list, zip(*times, strict=True))
+    fast, one_by_one, together, rates = in_turn((ours, library(singles), batched), options)
+    one_by_one *= MOLECULES / len(singles)
     short = Runner(model, budgets={name: 2})
     with FlopCounterMode(display=False) as counter:
         h = model.embed(graphs).requires_grad_()
         model.predict(graphs, h).sum().backward()
-    floor = counter.get_total_flops() * runner.budget(name) / options.rate
+    products = counter.get_total_flops() * runner.budget(name)
     memory = peak_megabytes(lambda: short.score(name, data.graphs, target), options.device)
     median = statistics.median(fast)
     row(
@@ -239,7 +244,7 @@ def explaining_row(name: str, layers: int, width: int, options: argparse.Namespa
             ratio(one_by_one, fast),
             ratio(together, fast),
         ),
-        *(f"{median / floor:.1f}", f"{memory:.0f}"),
+        *(over_floor(fast, products, rates), f"{memory:.0f}"),
     )
 
 
@@ -255,10 +260,7 @@ def main() -> None:
     warnings.simplefilter("ignore")
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")
     tune_process()
-    options.rate = matrix_rate(options.device)
-    print(
-        f"{hardware(options.device)}; torch {torch.__version__}; {options.rate / 1e9:.0f} GFLOP/s"
-    )
+    print(f"{hardware(options.device)}; torch {torch.__version__}")
     if options.only != "explaining":
         titles = (
             *("Our epoch (s)", "Times as fast", "Without validation", "Times the floor"),

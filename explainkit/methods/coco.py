@@ -79,8 +79,8 @@ class CoCo(NodeMask):
         if self.config.mixture_sampling == "diverse" and count > 1:
             diversity = 1 - _cosines(rest, rest).gather(1, partners).softmax(1)
             weights = count * diversity / diversity.sum(1, keepdim=True)
-        others = rest.index_select(0, partners.flatten()).unflatten(0, partners.shape)
-        losses = self.task.entry_losses(self.predictor(rationale[:, None] + others), y[:, None])
+        mixed = self.predictor.of_sums(rationale, rest, partners)
+        losses = self.task.entry_losses(mixed, y[:, None])
         return self.task.labelled_mean(losses * weights[:, :, None], y[:, None])
 
     def hard_window(self, rationale: Tensor, rest: Tensor) -> Tensor:

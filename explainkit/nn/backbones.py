@@ -54,16 +54,17 @@ class GINLayer(nn.Module):
         routes, table = self.messages.routes(graphs, h.dtype), self.messages.edge_table()
         return fused_gin(h, weight, routes, table, self.eps, [*self.mlp, *then])
 
-    def among_twins(self, h: Tensor, graphs: Graphs, weight: Tensor | None) -> Tensor:
-        """`forward` in training, computed once for each kind of node."""
+    def among_twins(self, h: Tensor, graphs: Graphs, weight: Tensor | None, then: Layers) -> Tensor:
+        """As `fused`, with all that precedes dropout computed once for each kind of node."""
         if "twins" not in graphs.memo:
             graphs.memo["twins"] = find_twins(graphs)
         twins = cast(Twins, graphs.memo["twins"])
         messages = self.messages.among_twins(h, graphs, weight, twins)
-        first, norm, _, _, second = self.mlp
+        first, inner, _, _, second, outer, activation, dropout = *self.mlp, *then
         hidden = first(torch.addcmul(messages, twins.pick.multiply(h), 1 + self.eps))
-        hidden = normalise_twins(hidden, cast(BatchNorm, norm), twins)
-        return twins.spread.multiply(second(hidden.relu_()))
+        hidden = second(normalise_twins(hidden, cast(BatchNorm, inner), twins).relu_())
+        out = activation(normalise_twins(hidden, cast(BatchNorm, outer), twins))
+        return cast(Tensor, dropout(twins.spread.multiply(out)) + h)
 
 
 class GCNLayer(nn.Module):
@@ -135,7 +136,7 @@ class GNN(nn.Module):
         shared = fused and fresh and edge_weight is None and self._twins_pay(h, graphs)
         for depth, (layer, after) in enumerate(zip(self.layers, self.after, strict=True)):
             if shared and depth == 0:
-                h = after(cast(GINLayer, layer).among_twins(h, graphs, weight)) + h
+                h = cast(GINLayer, layer).among_twins(h, graphs, weight, cast(Layers, after))
             elif fused:
                 h = cast(GINLayer, layer).fused(h, graphs, weight, cast(Layers, after))
             else:

@@ -49,17 +49,17 @@ class Dropout(nn.Module):
 
     def draw(self, h: Tensor) -> tuple[Tensor, int]:
         """Random numbers like `h`, and the one that they must exceed for a value to be kept."""
-        bits, kind = (8, torch.int8) if (self.rate * 256).is_integer() else (16, torch.int16)
-        draws = _random_words(math.ceil(h.numel() * bits / 64)).view(kind)[: h.numel()]
-        return draws.view(h.shape).to(h.dtype), round(self.rate * 2**bits) - 2 ** (bits - 1) - 1
+        bits = 8 if (self.rate * 256).is_integer() else 16
+        words = _random_words(math.ceil(h.numel() * bits / 64))
+        draws = words.view(f"int{bits}")[: h.numel()].astype(np.float32).reshape(h.shape)
+        return torch.from_numpy(draws).to(h.dtype), round(self.rate * 2**bits) - 2 ** (bits - 1) - 1
 
 
-def _random_words(count: int) -> Tensor:
+def _random_words(count: int) -> np.ndarray:
     """[count] 64 random bits each. NumPy makes them faster than PyTorch, but is slow to seed."""
     if count < _WORDS_WORTH_SEEDING:
-        return torch.empty(count, dtype=torch.int64, device="cpu").random_(-(2**63), None)
-    generator = np.random.SFC64(int(torch.randint(2**62, (), device="cpu")))
-    return torch.from_numpy(generator.random_raw(count).view(np.int64))
+        return torch.empty(count, dtype=torch.int64, device="cpu").random_(-(2**63), None).numpy()
+    return np.random.SFC64(int(torch.randint(2**62, (), device="cpu"))).random_raw(count)
 
 
 class WideMLP(nn.Sequential):

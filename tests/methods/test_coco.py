@@ -10,12 +10,12 @@ from tests.helpers import make_method, step, toy_graphs
 
 class FirstColumn(torch.nn.Module):
     def forward(self, h):
-        return h[..., :1]
+        return h[:, :1]
 
 
 def coco(kind="binary", **settings):
     method = make_method("coco", kind, **settings)
-    method.predictor = FirstColumn()
+    method.predictor.network = FirstColumn()
     return method
 
 

@@ -1,6 +1,7 @@
 """Each shortcut that training takes on a CPU, against the plain computation in float64."""
 
 import copy
+import math
 from dataclasses import replace
 
 import pytest
@@ -16,7 +17,7 @@ from explainkit.data.task import Task
 from explainkit.methods import METHODS
 from explainkit.methods.base import batch_norms, untracked
 from explainkit.methods.clustering import k_means, lloyd
-from explainkit.nn import backbones, fused
+from explainkit.nn import backbones, fused, heads
 from explainkit.nn.backbones import GNN
 from explainkit.nn.layers import Dropout, wide_mlp
 from explainkit.nn.pooling import pool
@@ -53,6 +54,7 @@ def plainly(monkeypatch):
         with monkeypatch.context() as patch:
             for module in (backbones, fused):
                 patch.setattr(module, "can_fuse", lambda h: False)
+            patch.setattr(heads, "_WORK_WORTH_SPLITTING", math.inf)
             return everything(*arguments)
 
     return run
@@ -96,6 +98,7 @@ def test_a_fused_head_equals_its_modules(plainly, dropout, tracked):
 @pytest.mark.parametrize("name", METHODS.names())
 def test_every_method_learns_the_same_with_all_shortcuts_as_with_none(plainly, monkeypatch, name):
     monkeypatch.setattr(backbones, "_WORK_WORTH_TWINS", 0)
+    monkeypatch.setattr(heads, "_WORK_WORTH_SPLITTING", 0)
     torch.manual_seed(0)
     kind = METHODS.get(name)
     config = kind.Config(width=6, dropout=0.5, head_dropout=0.3, aggregation="saturating")
