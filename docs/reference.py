@@ -17,9 +17,9 @@ INTRODUCTION = """<!-- Written by docs/reference.py. Edit the help texts and doc
 
 # Reference
 
-The commands, their options and output keys, and the Python names below stay compatible. Everything else is
-internal. Results go to stdout unless there is an `--out`, and progress and warnings go to stderr; in Python,
-to the `explainkit` logger.
+The commands, their options and output keys, and the Python names below stay compatible. Everything
+else is internal. Results go to stdout unless there is an `--out`. Progress and warnings go to
+stderr, or in Python to the `explainkit` logger.
 
 | Variable | Meaning |
 | --- | --- |
@@ -50,7 +50,7 @@ def commands() -> list[str]:
             repeated = option.rich_help_panel and name != "benchmark"
             panels.setdefault(option.rich_help_panel if repeated else None, []).append(option)
         parts += [f"### `explainkit {' '.join([name, *(a.metavar for a in arguments)])}`"]
-        parts += [" ".join([command.help, *(f"{a.metavar}: {a.help}" for a in arguments)])]
+        parts += [command.help, "\n".join(f"- `{a.metavar}`: {a.help}" for a in arguments)]
         parts += [option_table(panels.pop(None))]
         if panels:
             groups = [re.split(r" \(|,", title)[0] for title in panels]
@@ -75,7 +75,7 @@ def python_names() -> list[str]:
         parts += [prose, *(f"```\n{each}\n```" for each in details)]
     return [
         *parts[:1],
-        inspect.getdoc(explainkit.api).partition("\n\n")[2].replace("In each,", "Below,"),
+        inspect.getdoc(explainkit.api).partition("\n\n")[2],
         *parts[1:],
     ]
 

@@ -1,6 +1,6 @@
 """The functions behind the commands that use a trained model.
 
-In each, `model` is a checkpoint's path, `zoo:NAME`, or what `train`, `load` or `wrap` returned.
+`model` is a checkpoint's path, `zoo:NAME`, or what `train`, `load` or `wrap` returned.
 `data` is anything that `load_dataset` takes, labelled or not, and `data_options` are its options.
 `budgets` gives the slow explainers their steps, samples or epochs: by name, or one for all.
 """
@@ -43,6 +43,7 @@ def evaluate(
 
     Predictions are scored on every graph, and so are the quick explainers if there is a truth to
     compare with. The costly ones get a sample of 200. `limit` gives every explainer that many.
+    The result is the dict that `explainkit evaluate --json` prints.
     """
     check_graph_limit(limit)
     opened = as_model(model)
@@ -110,7 +111,8 @@ def report(
 ) -> "Report":
     """Build the report of one model, or of several on the same graphs, and save it if `out` is set.
 
-    It explains `limit` graphs, 200 by default. `command` is shown as the way it was made.
+    It explains `limit` graphs, 200 by default. `command` is shown as the way it was made. The
+    result has `findings` (plain values), `html`, `save(path)` and `save_json(path)`.
     """
     from explainkit.reporting.findings import gather_findings
     from explainkit.reporting.page import Report

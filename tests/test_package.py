@@ -6,7 +6,9 @@ import subprocess
 import sys
 import zipfile
 
+import nbformat
 import pytest
+from nbclient import NotebookClient
 
 import explainkit
 from explainkit.methods import METHODS
@@ -28,6 +30,19 @@ def test_the_examples_run(example, expected, tmp_path, monkeypatch, capsys):
     assert expected in capsys.readouterr().out
 
 
+def test_the_notebook_runs_and_draws(tmp_path):
+    notebook = nbformat.read(ROOT / "examples/tour.ipynb", 4)
+    NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
+    drawing, page = (output.data["text/html"] for output in outputs if "data" in output)
+    assert "What this model looks at" in page and ("<svg" in drawing or "<img" in drawing)
+
+
+@pytest.mark.parametrize("script", ["docs/reference.py", "benchmarks/page/write.py"])
+def test_the_generated_pages_are_current(script):
+    subprocess.run([sys.executable, ROOT / script, "--check"], check=True)
+
+
 def test_a_plugins_checkpoint_opens_once_it_is_registered(cli, assay):
     plugin = ROOT / "examples/new_method.py"
     assert (
@@ -43,7 +58,7 @@ def test_a_plugins_checkpoint_opens_once_it_is_registered(cli, assay):
     )
 
 
-def test_the_wheel_is_complete_and_reports_outside_the_checkout(tmp_path, graph_model):
+def test_the_wheel_is_complete_and_reports_outside_the_checkout(tmp_path):
     build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", str(tmp_path)]
     subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
@@ -54,7 +69,8 @@ def test_the_wheel_is_complete_and_reports_outside_the_checkout(tmp_path, graph_
     }
     script = (
         "import explainkit; assert 'site' in explainkit.__file__;"
-        f"explainkit.report({str(graph_model.path)!r}, limit=2, out='r.html')"
+        "explainkit.report('zoo:c2r-molbbbp', limit=2, out='r.html');"
+        "import explainkit.benchmarking.published as figures; assert figures._all_figures()"
     )
     environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, check=True)

@@ -53,7 +53,7 @@ class Explanation:
         probability: of the positive class, or of the predicted one among several.
         task: the label that is explained.
         target: the class that signed scores refer to; None in regression.
-        scores: by explainer.
+        scores: by explainer; each has `nodes` [n], `edges` as (u, v, score), and `signed`.
         provenance: the model's name, the seed and the budgets.
     """
 
