@@ -74,7 +74,7 @@ def tune_process() -> None:
 
 def node_budget(device: torch.device) -> int:
     """How many nodes one pass should hold: few enough for a CPU's cache, or enough for a GPU."""
-    return 262_144 if device.type == "cuda" else 6144
+    return 262_144 if device.type == "cuda" else 10_240
 
 
 def in_chunks(

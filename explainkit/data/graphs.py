@@ -6,10 +6,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from explainkit.data.sparse import Sparse
+from explainkit.data.sparse import Sparse, stable_order
 
 Columns = dict[str, Tensor]
 # The key in `node_data` of features that follow from the edges, and so do not survive a deletion.
@@ -119,8 +120,8 @@ class Graphs:
         index = torch.as_tensor(index, dtype=torch.long, device=self.device)
         nodes, node_ptr = gather_ranges(self.node_ptr, index)
         edges, edge_ptr = gather_ranges(self.edge_ptr, index)
-        shift = (node_ptr[:-1] - self.node_ptr[index]).repeat_interleave(edge_ptr.diff())
-        edge_index = self.edge_index[:, edges] + shift
+        shift = _repeated(node_ptr[:-1] - self.node_ptr[index], edge_ptr.diff())
+        edge_index = _ends(self.edge_index, edges).add_(shift)
         return self._select(index, nodes, edges, edge_index, node_ptr, edge_ptr)
 
     def repeat(self, times: int) -> Graphs:
@@ -131,11 +132,11 @@ class Graphs:
 
     def subgraphs(self, keep_nodes: Tensor, keep_edges: Tensor | None = None) -> Graphs:
         """Really delete the nodes (and edges) that the [N] (and [E]) masks leave out."""
-        kept = keep_nodes[self.edge_index].all(0)
+        kept = torch.logical_and(*keep_nodes.take(self.edge_index))
         kept = kept if keep_edges is None else kept & keep_edges
         nodes_before, edges_before = offsets(keep_nodes), offsets(kept)
         nodes, edges = keep_nodes.nonzero()[:, 0], kept.nonzero()[:, 0]
-        edge_index = nodes_before[self.edge_index[:, edges]]
+        edge_index = nodes_before.take(_ends(self.edge_index, edges))
         node_ptr, edge_ptr = nodes_before[self.node_ptr], edges_before[self.edge_ptr]
         given = {name: column for name, column in self.node_data.items() if name != STRUCTURE}
         parts = nodes, edges, edge_index, node_ptr, edge_ptr
@@ -144,15 +145,16 @@ class Graphs:
     def two_way(self) -> Graphs:
         """Add the reverse of every edge that lacks one."""
         source, destination = self.edge_index
-        has_reverse = torch.isin(
+        has_reverse = _is_among(
             destination * self.num_nodes + source, source * self.num_nodes + destination
         )
         lone = (~has_reverse).nonzero()[:, 0]
         if len(lone) == 0:
             return self
         edges = torch.cat([torch.arange(self.num_edges, device=self.device), lone])
-        order = self.graph_of_edge[edges].argsort(stable=True)
-        edge_index = torch.cat([self.edge_index, self.edge_index[:, lone].flip(0)], 1)[:, order]
+        order = stable_order(self.graph_of_edge.index_select(0, edges))
+        edge_index = torch.cat([self.edge_index, _ends(self.edge_index, lone).flip(0)], 1)
+        edge_index = _ends(edge_index, order)
         edge_ptr = self.edge_ptr + offsets(~has_reverse)[self.edge_ptr]
         everything = slice(None)
         return self._select(
@@ -260,7 +262,7 @@ def gather_ranges(ptr: Tensor, index: Tensor) -> tuple[Tensor, Tensor]:
     """The positions in the ranges `ptr[i]:ptr[i + 1]` for each i of `index`, and their offsets."""
     counts = ptr[index + 1] - ptr[index]
     new_ptr = offsets(counts)
-    shift = (ptr[index] - new_ptr[:-1]).repeat_interleave(counts)
+    shift = _repeated(ptr[index] - new_ptr[:-1], counts)
     return torch.arange(len(shift), device=ptr.device) + shift, new_ptr
 
 
@@ -268,6 +270,26 @@ def chunk_bounds(sizes: Tensor, limit: int) -> list[int]:
     """Boundaries that cut items of the given `sizes` into runs whose total is about `limit`."""
     runs = torch.unique_consecutive(offsets(sizes)[:-1] // max(limit, 1), return_counts=True)[1]
     return offsets(runs).tolist()
+
+
+def _ends(edge_index: Tensor, edges: Tensor) -> Tensor:
+    """`edge_index[:, edges]`, which is slower."""
+    return torch.stack([end.index_select(0, edges) for end in edge_index])
+
+
+def _repeated(values: Tensor, counts: Tensor) -> Tensor:
+    """`repeat_interleave`. On a CPU NumPy is several times as fast at this, and at sorting."""
+    if not values.is_cpu:
+        return values.repeat_interleave(counts)
+    return torch.from_numpy(np.repeat(values.numpy(), counts.numpy()))
+
+
+def _is_among(wanted: Tensor, keys: Tensor) -> Tensor:
+    if not keys.is_cpu or len(keys) == 0:
+        return torch.isin(wanted, keys)
+    ordered = np.sort(keys.numpy())
+    found = ordered.take(ordered.searchsorted(wanted.numpy()), mode="clip")
+    return torch.from_numpy(found == wanted.numpy())
 
 
 def _rows(tensor: Tensor, index: Tensor | slice) -> Tensor:

@@ -38,14 +38,14 @@ class _Compressed(NamedTuple):
 def _compress(major: Tensor, minor: Tensor, count: int, is_sorted: bool) -> _Compressed:
     order = None
     if not is_sorted:
-        order = _stable_order(major)
+        order = stable_order(major)
         minor = minor.index_select(0, order)
     # Unlike `bincount`, this needs no host synchronisation on a GPU.
     counts = major.new_zeros(count + 1).index_add_(0, major + 1, torch.ones_like(major))
     return _Compressed(order, minor.contiguous(), counts.cumsum_(0))
 
 
-def _stable_order(keys: Tensor) -> Tensor:
+def stable_order(keys: Tensor) -> Tensor:
     """The stable argsort of `keys` [K] below 2^31."""
     if keys.device.type != "cpu":
         return keys.argsort(stable=True)

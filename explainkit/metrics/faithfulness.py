@@ -22,6 +22,7 @@ _EXPLANATION_SHARE = 0.2
 _ROBUST_SHARE, _ROBUST_SAMPLES = 0.5, 2
 _SUPERGRAPH_SHARES = (0.2, 0.5, 0.8)
 _CANDIDATE_CUTS = 4
+_NODES_AT_ONCE = 200_000
 _MOST_GROWTH = 1.25
 # A set keeps the prediction if the confidence falls by no more than this, and the class stays.
 _KEEPING_DROP = 0.1
@@ -85,11 +86,21 @@ class Deletion:
 
     def drop(self, keep: Tensor) -> np.ndarray:
         """[G] the fall in confidence when only the nodes in `keep` [N] remain."""
-        # Pooling layers lose a graph that has no nodes, so such a graph stays whole and scores NaN.
-        empty = self.graphs.sum_nodes(keep.long()) == 0
-        out = self.model.outputs(self.graphs.subgraphs(keep | empty[self.graphs.graph_of_node]))
-        drop = self.confidence(self.out) - self.confidence(out)
-        return drop.masked_fill(empty | (self.graphs.sizes < 2), torch.nan).double().numpy()
+        return np.asarray(self.drops([keep])[0])
+
+    def drops(self, keeps: Sequence[Tensor]) -> np.ndarray:
+        """[K, G] the `drop` of each mask, from as few passes as a bounded memory allows."""
+        at_once = max(_NODES_AT_ONCE // max(self.graphs.num_nodes, 1), 1)
+        parts = []
+        for masks in torch.stack(list(keeps)).split(at_once):
+            index = torch.arange(len(self.graphs)).repeat(len(masks))
+            copies, keep = self.graphs.repeat(len(masks)), masks.flatten()
+            # Pooling layers lose a graph without nodes, so such a graph stays whole and scores NaN.
+            empty = copies.sum_nodes(keep.long()) == 0
+            out = self.model.outputs(copies.subgraphs(keep | empty[copies.graph_of_node]))
+            drop = self.confidence(self.out)[index] - self.confidence(out, index)
+            parts.append(drop.masked_fill(empty | (copies.sizes < 2), torch.nan))
+        return torch.cat(parts).view(len(keeps), -1).double().numpy()
 
     def value_change(self, keep: Tensor) -> float | None:
         """In regression, the mean change of the value when only the nodes in `keep` [N] remain."""
@@ -123,11 +134,11 @@ class Deletion:
         added = [lot("supergraph", share) < share for share in _SUPERGRAPH_SHARES]
         subgraph = self.subgraph(support)
         return Faithfulness(
-            np.stack([self.drop(~top) for top in tops]),
-            np.stack([self.drop(top) for top in tops]),
-            np.mean([self.drop(~chosen | spare) for spare in spared], 0),
-            np.mean([self.drop(chosen | spare) for spare in spared], 0),
-            np.abs([self.drop(subgraph | extra) for extra in added]).max(0),
+            self.drops([~top for top in tops]),
+            self.drops(tops),
+            self.drops([~chosen | spare for spare in spared]).mean(0),
+            self.drops([chosen | spare for spare in spared]).mean(0),
+            np.abs(self.drops([subgraph | extra for extra in added])).max(0),
             self.graphs.mean_nodes(subgraph.double()).numpy(),
         )
 

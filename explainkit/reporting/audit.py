@@ -13,6 +13,7 @@ from explainkit.metrics.intervals import mean, mean_interval
 
 _MOST_GROUPS, _MOST_SCAFFOLDS = 16, 6
 _FEWEST_TO_JUDGE = 10
+_ENVIRONMENT_SAMPLE = 1500
 _OTHER = "all others"
 # The worst group is called out if even its most favourable bound is this much worse than the rest.
 _ACCURACY_MARGIN, _ERROR_MARGIN = 0.05, 1.2
@@ -53,8 +54,7 @@ def audit(
     outcome = np.abs(decided - labels) if regression else (decided == labels).astype(float)
     outcome = np.where(np.isnan(labels), np.nan, outcome)
     quality_metric, quality = _explanation_quality(analysis, explainer)
-    learned = model.environments(analysis.dataset.graphs)
-    environments = None if learned is None else np.unique(learned.numpy(), return_inverse=True)[1]
+    sample, environments = _environments(analysis, groups)
 
     def row(name: str, members: np.ndarray) -> dict[str, Any]:
         entry = {
@@ -69,8 +69,8 @@ def audit(
             "environments": None,
         }
         if environments is not None:
-            counts = np.bincount(environments[members], minlength=environments.max() + 1)
-            entry["environments"] = (counts / members.sum()).tolist()
+            counts = np.bincount(environments[members[sample]], minlength=environments.max() + 1)
+            entry["environments"] = (counts / counts.sum()).tolist()
         return entry
 
     result = []
@@ -84,10 +84,21 @@ def audit(
                 "quality_metric": quality_metric,
                 "groups": rows,
                 **_worst(rows, regression),
-                "environment_agreement": _agreement(names, environments),
+                "environment_agreement": _agreement(names[sample], environments),
             }
         )
     return result
+
+
+def _environments(
+    analysis: Analysis, groups: dict[str, np.ndarray]
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """A random sample of the graphs that includes every group, and its learned environments."""
+    order = np.random.default_rng(0).permutation(len(analysis.dataset))
+    firsts = [np.unique(names, return_index=True)[1] for names in groups.values()]
+    sample = np.unique(np.concatenate([order[:_ENVIRONMENT_SAMPLE], *firsts]))
+    learned = analysis.runner.model.environments(analysis.dataset.graphs.take(sample.tolist()))
+    return sample, None if learned is None else np.unique(learned.numpy(), return_inverse=True)[1]
 
 
 def _natural(name: str) -> tuple[bool, int, str]:

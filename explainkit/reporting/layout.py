@@ -7,6 +7,8 @@ from scipy.sparse.csgraph import shortest_path
 
 _SMALL, _LARGE = 12, 600
 _PIVOTS, _ITERATIONS = 24, 50
+# A move of this share of the drawing is less than a pixel.
+_SETTLED = 1e-3
 
 
 def graph_layout(count: int, ends: np.ndarray, focus: np.ndarray | None = None) -> np.ndarray:
@@ -62,9 +64,10 @@ def _majorise(positions: np.ndarray, distances: np.ndarray) -> np.ndarray:
     for _ in range(_ITERATIONS):
         x, y = positions.astype(np.float32).T
         ratio = pull / np.sqrt((x[:, None] - x) ** 2 + (y[:, None] - y) ** 2 + 1e-6)
-        positions = solve @ (
-            ratio.sum(1)[:, None] * positions - ratio @ positions.astype(np.float32)
-        )
+        forces = ratio.sum(1)[:, None] * positions - ratio @ positions.astype(np.float32)
+        before, positions = positions, solve @ forces
+        if np.abs(positions - before).max() < _SETTLED * np.ptp(positions):
+            break
     return positions
 
 

@@ -93,7 +93,7 @@ def _plotly() -> bytes:
 
 
 def _gzip(content: bytes) -> bytes:
-    return gzip.compress(content, 7, mtime=0)
+    return gzip.compress(content, 6, mtime=0)
 
 
 def _base64(content: bytes) -> str:

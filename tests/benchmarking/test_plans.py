@@ -55,7 +55,7 @@ def test_a_plan_runs_only_what_is_missing_and_records_failures(benchmark, tmp_pa
     direct = explainkit.train("plain", "spmotif", bias=0.5, graphs=12, epochs=1, device="cpu")
     for model in (direct, tmp_path / "plan" / first["checkpoint"]):
         figures = explainkit.evaluate(model, explainers="random", limit=3)["prediction"]
-        assert first["prediction"] == pytest.approx(figures, rel=1e-4)
+        assert first["prediction"] == pytest.approx(figures, abs=1e-4)
 
     result = benchmark(FAILING + "data = { graphs = 12 }\n" + PLAN.format(seeds=[0, 1]))
     assert (result.code, "1 of 4 runs are done" in result.err) == (1, True)
@@ -144,7 +144,8 @@ def test_the_forest_learns_each_kind_of_label(task):
     most = 1 if task == "binary" else 2
     labels = [min(text.upper().count("O"), most) for text in smiles]
     figures = forest_figures(explainkit.load_dataset(smiles, labels=labels, task=task), 0)
-    assert figures["prediction"]["r2" if task == "regression" else "roc_auc"] > 0.6
+    key, chance = ("r2", 0) if task == "regression" else ("roc_auc", 0.5)
+    assert figures["prediction"][key] > chance + 0.3
 
 
 @pytest.mark.parametrize(

@@ -33,6 +33,19 @@ def test_fidelity_by_hand_and_whatever_the_scale():
     np.testing.assert_equal(astuple(deletion.faithfulness(100 * marks - 7)), astuple(found))
 
 
+@pytest.mark.parametrize("nodes_at_once", [1, 700, 10**6])
+def test_many_deletions_at_once_equal_one_at_a_time(monkeypatch, graph_model, nodes_at_once):
+    monkeypatch.setattr("explainkit.metrics.faithfulness._NODES_AT_ONCE", nodes_at_once)
+    graphs = graph_model.own_data().graphs.take(range(12))
+    deletion, lot = Deletion(graph_model, graphs, 0), torch.Generator().manual_seed(0)
+    keeps = [torch.rand(graphs.num_nodes, generator=lot) < share for share in (0.9, 0, 0.5, 0.7, 1)]
+    before = deletion.confidence(deletion.out)
+    alone = [before - deletion.confidence(graph_model.outputs(graphs.subgraphs(k))) for k in keeps]
+    expected = torch.stack(alone).numpy()
+    expected[np.stack([graphs.sum_nodes(k.long()) == 0 for k in keeps])] = np.nan
+    np.testing.assert_allclose(deletion.drops(keeps), expected, atol=1e-5)
+
+
 def test_an_empty_explanation_of_a_single_logit_scores_like_random():
     deletion = experiment(MarkedEdges(), marked_paths(60)).take(range(0, 60, 2))
     assert deletion.faithfulness(torch.zeros(deletion.graphs.num_nodes)).score.mean() < 0
