@@ -17,7 +17,6 @@ from torch_geometric.utils import degree
 from explainkit.data.graphs import STRUCTURE, Graphs
 from explainkit.methods.base import Method
 from explainkit.nn.backbones import GNN, GINLayer
-from explainkit.nn.heads import Predictor
 from explainkit.nn.inputs import NodeEmbedding
 from explainkit.nn.layers import Dropout, WideMLP
 from explainkit.training.loop import batch_losses, validate
@@ -29,11 +28,17 @@ class SumOfEmbeddings(nn.Module):
     def __init__(self, table: Tensor, categories: tuple[int, ...], columns: list[int]) -> None:
         super().__init__()
         parts, self.columns = table.detach().clone().split(categories), columns
+        self.unused = [torch.zeros_like(part) for part in parts]
         self.tables = nn.ModuleList(nn.Embedding.from_pretrained(parts[c], False) for c in columns)
 
     def forward(self, values: Tensor | Graphs) -> Tensor:
         values = values.x if isinstance(values, Graphs) else values
         return sum(table(values[:, c]) for table, c in zip(self.tables, self.columns, strict=True))
+
+    def gradient(self) -> Tensor:
+        """That of all the tables, stacked as ours are."""
+        found = {c: table.weight.grad for table, c in zip(self.tables, self.columns, strict=True)}
+        return torch.cat([found.get(c, zeros) for c, zeros in enumerate(self.unused)])
 
 
 class Conv(MessagePassing):
@@ -66,9 +71,7 @@ class Encoder(nn.Module):
         )
         self.after, self.saturating = ours.after, method.config.aggregation == "saturating"
 
-    def forward(
-        self, h: Tensor, graphs: Graphs | Data, weight: Tensor | None = None, **hints: bool
-    ) -> Tensor:
+    def forward(self, h: Tensor, graphs: Graphs | Data, weight: Tensor | None = None) -> Tensor:
         edge_index = graphs.edge_index
         if self.saturating:
             scale = 4 / (4 + degree(edge_index[1], len(h))[edge_index[1]])
@@ -93,8 +96,6 @@ def plain_twin(ours: Method) -> Method:
     for parent in list(twin.modules()):
         if isinstance(parent, Method):
             parent.pool = partial(pool, ours.config.pooling)
-        if isinstance(parent, Predictor):
-            parent.fused = False
         for name, child in parent.named_children():
             if isinstance(child, GNN):
                 setattr(parent, name, Encoder(child, ours))
@@ -109,6 +110,15 @@ def plain_twin(ours: Method) -> Method:
                     parent, name, SumOfEmbeddings(child.table, categories, child.columns.tolist())
                 )
     return twin
+
+
+def gradients(twin: Method) -> dict[str, Tensor]:
+    """The twin's gradients, under the names of our parameters."""
+    found = {name: p.grad for name, p in twin.named_parameters() if ".tables." not in name}
+    for name, module in twin.named_modules():
+        if isinstance(module, SumOfEmbeddings):
+            found[f"{name.replace('.bonds', '.messages')}.table"] = module.gradient()
+    return {name.replace(".convs.", ".layers."): value for name, value in found.items()}
 
 
 class Trainer:

@@ -120,10 +120,9 @@ def check_same_step(ours: Method, graphs: Graphs) -> None:
         torch.manual_seed(0)
         terms = batch_losses(method, each)
         sum(terms.values()).backward()
-        # The two sides split their embedding tables differently, so compare the length.
-        gradients = [p.grad.flatten() for p in method.parameters() if p.grad is not None]
-        results.append((terms, torch.cat(gradients).norm()))
-    assert_close(*results, atol=1e-5, rtol=1e-5)
+        results.append(terms)
+    assert_close(*results)
+    assert_close({n: p.grad for n, p in ours.named_parameters()}, plain_pyg.gradients(twin))
 
 
 def training_row(
@@ -213,7 +212,8 @@ def explaining_row(name: str, layers: int, width: int, options: argparse.Namespa
     net = plain_pyg.Classifier(model.method).eval().requires_grad_(False)
     runner, graphs = Runner(model), model.prepare(data.graphs)
     target = runner.target_for(model.outputs(graphs))
-    singles = list(graphs.take(range(0, MOLECULES, MOLECULES // options.singles)).batches(1))
+    step = MOLECULES // options.singles
+    singles = list(graphs.take(range(0, MOLECULES, step)).batches(1))
 
     def ours() -> Tensor:
         return runner.score(name, data.graphs, target).nodes
@@ -221,8 +221,10 @@ def explaining_row(name: str, layers: int, width: int, options: argparse.Namespa
     def library(batches: list[Graphs]) -> Work:
         return lambda: [library_scores(name, net, model, batch) for batch in batches]
 
-    expected = library_scores(name, net, model, singles[0])
-    assert_close(ours()[: len(expected)], expected, atol=5e-3, rtol=1e-2)
+    scores = ours().split(graphs.sizes.tolist())[::step]
+    for i in (0, len(singles) // 2, -1):
+        expected = library_scores(name, net, model, singles[i])
+        assert_close(scores[i], expected, atol=1e-3 * float(expected.abs().max()), rtol=0)
     # Batching changes GNNExplainer's masks in the library, so that column is for speed alone.
     batched = min(
         (library(list(graphs.batches(size))) for size in options.batch_sizes), key=seconds
@@ -255,7 +257,7 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--graphs", type=int, default=3072, help="most graphs in a timed epoch")
     parser.add_argument("--singles", type=int, default=16, help="molecules timed one by one")
-    parser.add_argument("--batch-sizes", type=int, nargs="+", default=[128, 512])
+    parser.add_argument("--batch-sizes", type=int, nargs="+", default=[32, 64, 128, 256, 512])
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")

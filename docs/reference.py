@@ -17,9 +17,9 @@ INTRODUCTION = """<!-- Written by docs/reference.py. Edit the help texts and doc
 
 # Reference
 
-The commands, their options and output keys, and the Python names below stay compatible. Everything
-else is internal. Results go to stdout unless there is an `--out`. Progress and warnings go to
-stderr, or in Python to the `explainkit` logger.
+The commands, their options and [output keys](data.md#outputs), and the Python names below stay
+compatible. Everything else is internal. Results go to stdout unless there is an `--out`. Progress
+and warnings go to stderr, or in Python to the `explainkit` logger.
 
 | Variable | Meaning |
 | --- | --- |
@@ -27,6 +27,11 @@ stderr, or in Python to the `explainkit` logger.
 | `EXPLAINKIT_CACHE` | Where downloads and derived data go |
 | `EXPLAINKIT_MAX_...` | Raises one of the [limits on input](data.md) |
 | `EXPLAINKIT_TRACEBACK` | If set, an error shows where it arose |
+"""
+GRAPHS = """`graphs` is a batch of G graphs with N nodes and E directed edges. It has `x`, `y`,
+`edge_index`, `edge_attr`, `graph_of_node`, `graph_of_edge`, `sizes`, `in_degree`, `num_nodes`,
+`num_edges`, `sum_nodes(values)` and `mean_nodes(values)`. A method has `config`, `features`,
+`epoch`, and `task` with `outputs` and `loss(logits, y)`.
 """
 
 
@@ -61,6 +66,21 @@ def commands() -> list[str]:
     ]
 
 
+def call(name: str, function: object) -> str:
+    parameters = inspect.signature(function).parameters.values()
+    bare = [each.replace(annotation=each.empty) for each in parameters if each.name != "self"]
+    return f"`{name}{inspect.Signature(bare)}`"
+
+
+def hooks() -> str:
+    rows = [GRAPHS, "| To override or call | Meaning |", "| --- | --- |"]
+    for name in vars(explainkit.Method):
+        member = getattr(explainkit.Method, name)
+        if inspect.isroutine(member) and member.__doc__ and not name.startswith("_"):
+            rows.append(f"| {call(name, member)} | {' '.join(member.__doc__.split())} |")
+    return "\n".join(rows)
+
+
 def python_names() -> list[str]:
     parts = ["## Python"]
     for name in sorted(explainkit.__all__, key=lambda name: (name[0].isupper(), name)):
@@ -68,11 +88,11 @@ def python_names() -> list[str]:
         parts.append(f"### `explainkit.{name}`")
         text = inspect.getdoc(member)
         if inspect.isfunction(member):
-            signature = inspect.signature(member)
-            bare = [each.replace(annotation=each.empty) for each in signature.parameters.values()]
-            parts.append(f"`{name}{inspect.Signature(bare)}`")
+            parts.append(call(name, member))
         prose, *details = re.split(r"\n\n(?=[A-Z][\w ]+:\n)", text, maxsplit=1)
         parts += [prose, *(f"```\n{each}\n```" for each in details)]
+        if member is explainkit.Method:
+            parts.append(hooks())
     return [
         *parts[:1],
         inspect.getdoc(explainkit.api).partition("\n\n")[2],

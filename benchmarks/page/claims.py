@@ -44,7 +44,7 @@ def judged(comparisons: list[Comparison]) -> tuple[str, str]:
         verdict = "Holds" if set(signs) == {1} else "Mixed" if -1 in signs else "Holds in part"
     else:
         verdict = "Does not hold" if -1 in signs else "Not shown"
-    return verdict, "; ".join(evidence)
+    return verdict + (", as far as run" if missing else ""), "; ".join(evidence)
 
 
 def _accuracy(row: Row) -> Spread:

@@ -41,8 +41,9 @@ def precision(row: Row) -> str:
 
 
 def best_printed(row: Row) -> float:
-    """The higher of the two papers' figures for their own method, with GIN."""
-    cells = (replace(row.cell, method=method) for method in ("c2r", "coco"))
+    """The higher of the papers' figures for their own method: with GIN, or on MNIST-75sp GCN."""
+    backbone = "gcn" if row.cell.dataset == "mnist75sp" else "gin"
+    cells = (replace(row.cell, method=method, backbone=backbone) for method in ("c2r", "coco"))
     return max(figure.mean for cell in cells for figure in published_figures(cell))
 
 
@@ -99,7 +100,9 @@ def motifs_tuned() -> Table:
 
 def motif_controls() -> dict[str, float]:
     runs = find("spmotif_tuned", "c2r", bias=0.9, preset="tuned").runs
+    plain = find("spmotif_tuned", "plain", bias=0.9, preset="tuned")
     return {
+        "plain": plain.test.mean,
         "feature": statistics.fmean(run["best_feature"]["precision_at_5"] for run in runs),
         "random": statistics.fmean(run["explainers"]["random"]["precision_at_5"] for run in runs),
     }

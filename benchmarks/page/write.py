@@ -15,6 +15,7 @@ from explainkit.benchmarking.formats import markdown
 
 
 def table(cells: list[list[str]]) -> str:
+    """Unlike the command's tables, these hold Markdown of our own, so nothing is escaped."""
     headings, *body = cells
     return "\n".join(f"| {' | '.join(row)} |" for row in (headings, ["---"] * len(headings), *body))
 

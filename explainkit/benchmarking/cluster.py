@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from explainkit.benchmarking.job import Job, Line, failure, run_job
-from explainkit.benchmarking.keys import code_key
+from explainkit.benchmarking.job import Job, failure, run_job
+from explainkit.benchmarking.store import Line
 from explainkit.errors import ExplainkitError, first_line, log
 from explainkit.user_code import run_file
 
@@ -44,10 +44,9 @@ class Cluster:
                 *(cpus, gpus),
             )
         task = ray.remote(num_cpus=cpus, num_gpus=gpus, max_retries=_RETRIES)(_run_on_worker)
-        shared, code = cache(ray.put), code_key(plugins)
+        shared = cache(ray.put)
         pending = {
-            task.remote(job, shared(data), dict(plugins), code): key
-            for key, (job, data) in jobs.items()
+            task.remote(job, shared(data), dict(plugins)): key for key, (job, data) in jobs.items()
         }
         while pending:
             # The timeout lets Python handle signals.
@@ -98,9 +97,7 @@ def _check_reachable(address: str) -> None:
         ) from error
 
 
-def _run_on_worker(job: Job, data: bytes, plugins: dict[str, bytes], code: str) -> Line:
-    if (own := code_key(plugins)) != code:
-        return {"error": f"A worker has explainkit {own}, not {code}. Install the same everywhere."}
+def _run_on_worker(job: Job, data: bytes, plugins: dict[str, bytes]) -> Line:
     folder = _unpacked(tuple(plugins.items()))
     for name in plugins:
         run_file(Path(folder.name, name))

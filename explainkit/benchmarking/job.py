@@ -4,21 +4,22 @@ import logging
 import pickle
 import tempfile
 import time
-from dataclasses import asdict, dataclass
+import traceback
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
 
 import torch
 
 from explainkit.api import evaluate
 from explainkit.benchmarking.forest import forest_figures
+from explainkit.benchmarking.keys import source_hash
 from explainkit.benchmarking.plan import FOREST, Cell
+from explainkit.benchmarking.store import Line
 from explainkit.data.dataset import Dataset
 from explainkit.errors import ExplainkitError, first_line, log
 from explainkit.runtime import hardware, tune_process
 from explainkit.training.run import preset_values, train
 
-Line = dict[str, Any]
 _EXPLAINER_FIGURES = (
     *("graphs", "precision_at_5", "node_auc", "node_auc_union", "edge_auc", "edge_auc_pooled"),
     "pearson",
@@ -33,10 +34,13 @@ class Job:
     device: str
     threads: int
     keep_checkpoint: bool = False
+    source: str = field(default_factory=source_hash)
 
 
 def run_job(job: Job, pickled_data: bytes) -> Line:
     """The run's figures, with its `checkpoint` as bytes if it is wanted; or else its `error`."""
+    if source_hash() != job.source:
+        return {"error": "The worker's explainkit differs from the command's. Install the same."}
     torch.set_num_threads(job.threads)
     tune_process()
     log.setLevel(logging.ERROR)
@@ -47,13 +51,15 @@ def run_job(job: Job, pickled_data: bytes) -> Line:
         else:
             figures = _figures(job, dataset)
         return figures | {"cpu_seconds": time.process_time() - started}
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         return failure(error)
 
 
 def failure(error: BaseException) -> Line:
-    kind = "" if isinstance(error, ExplainkitError) else f"{type(error).__name__}: "
-    return {"error": kind + (first_line(error) if kind else str(error))}
+    if isinstance(error, ExplainkitError):
+        return {"error": str(error)}
+    trace = "".join(traceback.format_exception(error))
+    return {"error": f"{type(error).__name__}: {first_line(error)}", "traceback": trace}
 
 
 def described(cell: Cell) -> Line:

@@ -34,11 +34,11 @@ def data_key(dataset: Dataset) -> str:
 def code_key(plugins: Mapping[str, bytes]) -> str:
     """The release, and a hash of the source that computes figures, plugins included."""
     hashes = [hashlib.sha256(source).hexdigest() for source in plugins.values()]
-    return f"{__version__}+{digest([_source_hash(), *hashes])[:8]}"
+    return f"{__version__}+{digest([source_hash(), *hashes])[:8]}"
 
 
 @cache
-def _source_hash() -> str:
+def source_hash() -> str:
     package, found = Path(__file__).parents[1], hashlib.sha256()
     for name in sorted(file.relative_to(package).parts for file in package.rglob("*.py")):
         if name[0] not in _NO_EFFECT_ON_FIGURES or name[-1] in _EXCEPT:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from explainkit.benchmarking.keys import digest
+from explainkit.data.loading import option_names
 from explainkit.data.named import DATASETS, benchmark_name
 from explainkit.errors import ExplainkitError, unknown_name
 from explainkit.explainers import explainer_names
@@ -104,6 +105,9 @@ def _expand(grid: dict[str, Any]) -> Iterator[Cell]:
     scoring = explainers, grid.get("limit"), grid.get("label", "")
     for spelling in _many(grid["datasets"]):
         dataset = benchmark_name(spelling) or spelling
+        for option in grid.get("data", {}):
+            if option not in (valid := option_names(dataset)):
+                raise unknown_name(f"data option of {dataset}", option, valid)
         biases = [{"bias": float(b)} for b in axes["bias"]] if dataset == "spmotif" else [{}]
         for bias, backbone, preset, method, settings, seed in product(
             biases, axes["backbone"], axes["preset"], _many(grid["methods"]), sweeps, axes["seeds"]
@@ -112,7 +116,9 @@ def _expand(grid: dict[str, Any]) -> Iterator[Cell]:
             if method == FOREST:
                 yield Cell(method, dataset, seed, "", "", {}, data)
                 continue
-            METHODS.get(method).Config.check_values(settings | {"backbone": backbone})
+            kind = METHODS.get(method).Config
+            kind.check_values({"backbone": backbone})
+            settings = kind.check_values(settings)
             yield Cell(method, dataset, seed, preset, backbone, settings, data, *scoring)
 
 
@@ -133,8 +139,12 @@ def _check(grid: dict[str, Any]) -> None:
     for preset in _many(grid.get("preset", [])):
         if preset not in PRESETS:
             raise unknown_name("preset", preset, PRESETS)
-    if "backbone" in grid.get("set", {}):
-        raise ExplainkitError("`backbone` is a key of the grid. Move it out of `set`.")
+    for method in _many(grid["methods"]):
+        if method != FOREST and method not in METHODS:
+            raise unknown_name("method", method, [*METHODS.names(), FOREST])
+    for key, table in (("backbone", "set"), ("bias", "data")):
+        if key in grid.get(table, {}):
+            raise ExplainkitError(f"`{key}` is a key of the grid. Move it out of `{table}`.")
     if not all(0 <= bias <= 1 for bias in _many(grid.get("bias", []))):
         raise ExplainkitError("`bias` is a probability. Give numbers from 0 to 1.")
     if grid.get("limit", 1) < 1:

@@ -10,11 +10,11 @@ from typing import Any
 from explainkit import files
 from explainkit.benchmarking.cluster import Cluster, connected
 from explainkit.benchmarking.formats import FORMATS
-from explainkit.benchmarking.job import Job, Line, described, failure
+from explainkit.benchmarking.job import Job, described, failure
 from explainkit.benchmarking.keys import code_key, data_key, digest
 from explainkit.benchmarking.local import run_locally, usable_cores
 from explainkit.benchmarking.plan import Cell, Plan, read_plan
-from explainkit.benchmarking.store import Store, opened_store
+from explainkit.benchmarking.store import Line, Store, opened_store
 from explainkit.benchmarking.tables import Summary, newest, summarise
 from explainkit.data.loading import load_dataset
 from explainkit.errors import ExplainkitError, log
@@ -96,7 +96,17 @@ def tabulate_plan(path: Path, folder: Path) -> Summary:
     """Write the tables from the newest stored run of each configuration, and run nothing."""
     plan = read_plan(path)
     with opened_store(folder) as store:
-        return _write_tables(plan, store, newest(store.lines.values()))
+        store.recall_failures()
+        lines = newest(store.lines.values())
+        planned = {cell.configuration for cell in plan.cells}
+        stored = {line["configuration"] for line in store.lines.values()} & planned
+        if not stored:
+            log.warning("%s holds no run of this plan.", folder)
+        elif older := len(stored - set(lines)):
+            log.warning(
+                "%d run(s) are left out: later ones had other data of the same name.", older
+            )
+        return _write_tables(plan, store, lines)
 
 
 def _take_stock(

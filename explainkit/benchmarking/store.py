@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,19 @@ from explainkit.files import atomic_write, check_writable
 
 Line = dict[str, Any]
 _DIGITS = 5
-_REQUIRED = ("key", "configuration", "data_key", "method", "metric", "prediction", "hardware")
+_REQUIRED = (
+    "key",
+    "configuration",
+    "data_key",
+    "dataset",
+    "data",
+    "metric",
+    "valid",
+    "split",
+    "prediction",
+    "explainers",
+    "hardware",
+)
 
 
 class Store:
@@ -35,6 +47,12 @@ class Store:
     def add_failure(self, line: Line) -> None:
         self.failures.append(line)
         self.write("failures.jsonl", _json_lines(self.failures))
+
+    def recall_failures(self) -> None:
+        with suppress(OSError, ValueError):
+            texts = (self.folder / "failures.jsonl").read_bytes().splitlines()
+            found = (line for line in map(json.loads, texts) if isinstance(line, dict))
+            self.failures = [line for line in found if "configuration" in line]
 
     def forget_failures(self) -> None:
         (self.folder / "failures.jsonl").unlink(missing_ok=True)

@@ -6,11 +6,11 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from explainkit.benchmarking.keys import digest
 from explainkit.benchmarking.plan import Cell, Plan
 from explainkit.benchmarking.published import Published, published_figures
+from explainkit.benchmarking.store import Line
 from explainkit.metrics.glossary import METRICS
-
-Line = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -101,8 +101,12 @@ class Summary:
 
 
 def newest(lines: Iterable[Line]) -> dict[str, Line]:
-    """The last stored line of each configuration."""
-    return {line["configuration"]: line for line in lines}
+    """The last line of each configuration, among those on the last content of each data set."""
+    named = [(digest([line["dataset"], line["data"]]), line) for line in lines]
+    content = {name: line["data_key"] for name, line in named}
+    return {
+        line["configuration"]: line for name, line in named if line["data_key"] == content[name]
+    }
 
 
 def summarise(plan: Plan, lines: Mapping[str, Line], failed: Collection[str] = ()) -> Summary:
@@ -115,7 +119,9 @@ def summarise(plan: Plan, lines: Mapping[str, Line], failed: Collection[str] = (
     def row(cells: list[Cell]) -> Row:
         keys = [cell.configuration for cell in cells]
         runs = [lines[key] for key in keys if key in lines]
-        return Row(cells[0], runs, len(cells), sum(key in failed for key in keys))
+        return Row(
+            cells[0], runs, len(cells), sum(key in failed and key not in lines for key in keys)
+        )
 
     tables = [_table(title, [*map(row, rows.values())]) for title, rows in groups.items()]
     rows = [each for table in tables for each in table.rows]
@@ -126,6 +132,8 @@ def _note(rows: Sequence[Row]) -> str:
     note = "Mean \u00b1 standard deviation over seeds, at the best epoch on the validation split."
     if hardware := sorted({run["hardware"] for row in rows for run in row.runs}):
         note += f" Hardware: {'; '.join(hardware)}."
+    if any(row.shortened for row in rows):
+        note += " A shortened run had fewer epochs than its preset allows."
     if any(row.published for row in rows):
         note += " Published figures are for the test split, and name their paper and table."
     return note
@@ -163,10 +171,12 @@ def _figure_columns(rows: list[Row]) -> dict[str, Callable[[Row], str]]:
     explainers = dict.fromkeys(name for run in runs for name in run["explainers"])
     for name in (name for name in explainers if name != "random"):
         own = name == "rationale"
-        for key in ("precision_at_5", "node_auc", "pearson")[0 if own else 1 :]:
-            if any(row.explainer(name, key) for row in rows):
-                heading = METRICS[key].title + ("" if own else f", {name}")
-                columns[heading] = of_explainer(name, key)
+        wanted = ["precision_at_5"] * own + ["node_auc", "pearson"]
+        known = [key for key in (*wanted, "gain") if any(row.explainer(name, key) for row in rows)]
+        # Without a truth to agree with, faithfulness is what there is to compare.
+        for key in [key for key in known if key != "gain"] or known:
+            heading = METRICS[key].title + ("" if own else f", {name}")
+            columns[heading] = of_explainer(name, key)
     return columns
 
 
@@ -177,12 +187,13 @@ def _variant(row: Row, rows: list[Row]) -> str:
     shown = {
         key: value
         for key, value in cell.settings.items()
-        if not cell.label or key == "epochs" or any(s.get(key, value) != value for s in alike)
+        if not cell.label or key == "epochs" or any(s.get(key) != value for s in alike)
     }
+    if row.shortened:
+        shown["epochs"] = f"{shown['epochs']} (shortened)"
     if cell.limit:
         shown["limit"] = cell.limit
-    text = ", ".join(filter(None, [cell.label, _words(shown)]))
-    return f"{text} (shortened)" if row.shortened else text
+    return ", ".join(filter(None, [cell.label, _words(shown)]))
 
 
 def _words(values: Mapping[str, Any]) -> str:

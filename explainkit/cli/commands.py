@@ -233,7 +233,8 @@ def benchmark(
     plan: Annotated[Path, typer.Argument(help="Grids of runs, in TOML.", metavar="PLAN.toml")],
     *,
     out: Annotated[
-        Path | None, option(None, "The results' folder; PLAN by default.", metavar="DIR")
+        Path | None,
+        option(None, "The results' folder; by default named after the plan.", metavar="DIR"),
     ] = None,
     checkpoints: Annotated[
         bool, option(None, "Keep each new run's model.", "--checkpoints")
@@ -270,8 +271,8 @@ def benchmark(
         say("Stopped. The finished runs are stored; the same command does the rest.")
         raise typer.Exit(130) from None
     print_benchmark(summary)
-    say(f"Saved results.jsonl, .md, .tex and .html in {folder}.")
-    if summary.failed:
+    say(f"Saved the tables in {folder}, as results.md, results.tex and results.html.")
+    if summary.failed and not tables_only:
         raise ExplainkitError(
             f"{summary.failed} run(s) failed; see {folder / 'failures.jsonl'}. Run again to retry."
         )

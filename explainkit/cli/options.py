@@ -108,13 +108,19 @@ class Workers:
         int | None, option("Machine", "Local runs at a time; one per core by default.", metavar="N")
     ] = None
     threads: Annotated[
-        int | None, option("Machine", "CPUs for each run; the cores divided, or 1.", metavar="N")
+        int | None,
+        option("Machine", "Threads of each run; 1 unless --workers leaves more.", metavar="N"),
     ] = None
     ray_address: Annotated[
         str | None, option("Machine", "Run on this Ray cluster: HOST:PORT.", metavar="ADDRESS")
     ] = None
     gpu_share: Annotated[
-        float | None, option("Machine", "Of a GPU for each run on Ray; 0.5.", metavar="SHARE")
+        float | None,
+        option(
+            "Machine",
+            "The part of a GPU that a run on Ray asks for; 0.5 by default.",
+            metavar="SHARE",
+        ),
     ] = None
 
 

@@ -5,7 +5,7 @@ import math
 import os
 import re
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import fields, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -59,11 +59,19 @@ def named(data: Any) -> str | None:
     return benchmark_name(data) if isinstance(data, str) else None
 
 
+def option_names(data: str) -> list[str]:
+    """The options that a benchmark, or else a file, takes."""
+    if data not in DATASETS:
+        return [entry.name for entry in fields(DataOptions)]
+    parameters = inspect.signature(DATASETS.get(data)).parameters
+    return [key for key in parameters if key not in ("name", "data_dir")]
+
+
 def load_named(name: str, data_dir: files.PathLike | None, options: dict[str, Any]) -> Dataset:
     loader = DATASETS.get(name)
     parameters = inspect.signature(loader).parameters
     supplied = {"name": name, "data_dir": files.data_dir(data_dir)}
-    own = {key: entry.default for key, entry in parameters.items() if key not in supplied}
+    own = {key: parameters[key].default for key in option_names(name)}
     _refuse_options(name, options, tuple(own))
     values = own | options
     if "truth_smarts" in values:

@@ -12,6 +12,7 @@ from explainkit.explainers.base import Scores
 from explainkit.inference.analysis import Analysis, Trial
 from explainkit.inference.streaming import unpacked
 from explainkit.metrics import truth
+from explainkit.metrics.best_feature import best_feature
 from explainkit.metrics.faithfulness import SHARES
 from explainkit.metrics.intervals import mean, mean_interval
 from explainkit.metrics.prediction import prediction_metrics
@@ -181,7 +182,7 @@ def _best_feature(analysis: Analysis) -> dict[str, Any] | None:
         return None
     graphs = analysis.first(analysis.scored)
     molecular = analysis.dataset.features.scheme != "graph"
-    if (found := truth.best_feature(graphs, records, molecular)) is None:
+    if (found := best_feature(graphs, records, molecular)) is None:
         return None
     agreement = agreement_per_graph(
         analysis, Scores(torch.from_numpy(found[1])), signed=True, turn=False

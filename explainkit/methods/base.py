@@ -98,6 +98,7 @@ class Method(nn.Module):
                 module.fit(graphs)
 
     def start_epoch(self, epoch: int) -> None:
+        """Called before each epoch, with its number from 0."""
         self.epoch = epoch
 
     def end_epoch(self) -> None:
@@ -131,6 +132,7 @@ class Method(nn.Module):
         return self.embedding.average()
 
     def make_embedding(self) -> NodeEmbedding:
+        """A further embedding: `embedding(graphs)` -> [N, d]."""
         config = self.config
         return NodeEmbedding(
             self.features,
@@ -156,7 +158,10 @@ class Method(nn.Module):
     def make_predictor(
         self, network: nn.Sequential | None = None, fused: bool = False
     ) -> Predictor:
-        """A head from [..., d] to the task's outputs; by default a wide two-layer MLP."""
+        """A head from [..., d] to the task's outputs; by default a wide two-layer MLP.
+
+        A `fused` one trains faster, but has no second derivatives.
+        """
         config = self.config
         if network is None:
             network = wide_mlp(

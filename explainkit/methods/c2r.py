@@ -23,6 +23,7 @@ from explainkit.methods.node_mask import NodeMask
 from explainkit.methods.presets import Setting
 from explainkit.nn.heads import Predictor
 from explainkit.nn.layers import relu_mlp
+from explainkit.nn.twins import is_looked_up, mark_looked_up
 
 
 @dataclass(frozen=True)
@@ -112,8 +113,10 @@ class Cooperative(Method):
         """[G, d] h_en (Eq. 4)."""
         if self.config.share_encoder:
             return self.inner.whole(graphs, h, out)
-        nodes = self.classifier_encoder(self.classifier_embedding(graphs), graphs, fresh=True)
-        return self.pool(nodes, graphs)
+        embedded = self.classifier_embedding(graphs)
+        if is_looked_up(h, graphs):
+            mark_looked_up(embedded, graphs)
+        return self.pool(self.classifier_encoder(embedded, graphs), graphs)
 
     def generate(self, representation: Tensor, environment: Tensor) -> Tensor:
         """[G, d], [G] -> [G, d]: EG(h, e), the graph moved to an environment (Eq. 5)."""

@@ -72,12 +72,13 @@ class Config:
         return {entry.name: summary(entry) for entry in fields(cls)}
 
     @classmethod
-    def check_values(cls, values: Mapping[str, Any]) -> None:
+    def check_values(cls, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Each value as its setting's type."""
         known = {entry.name: entry for entry in fields(cls)}
-        for key, value in values.items():
+        for key in values:
             if key not in known:
                 raise unknown_name("setting", key, known)
-            _checked(known[key], value)
+        return {key: _checked(known[key], value) for key, value in values.items()}
 
     @classmethod
     def from_values(cls, values: Mapping[str, Any]) -> Self:

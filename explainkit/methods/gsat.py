@@ -75,7 +75,7 @@ class GSAT(Separating):
         return values | (tuned if setting.tuned else {"pooling": "sum"})
 
     def forward(self, graphs: Graphs, h: Tensor, edge_weight: Tensor | None = None) -> Output:
-        z = self.encoder(h, graphs, edge_weight, fresh=True)
+        z = self.encoder(h, graphs, edge_weight)
         on_edges = self.config.attention == "edge"
         if on_edges:
             logits = self.scorer(

@@ -90,13 +90,13 @@ class NodeMask(Separating):
     def forward(self, graphs: Graphs, h: Tensor, edge_weight: Tensor | None = None) -> Output:
         config = self.config
         for_separator, for_encoder = h.chunk(2, 1)
-        context = self.separator(for_separator, graphs, edge_weight, fresh=True)
+        context = self.separator(for_separator, graphs, edge_weight)
         logits = run_head(self.scorer, context).squeeze(1)
         mask = scores = logits.sigmoid()
         if self.training:
             mask = self.training_mask(graphs, logits)
         sent = mask.index_select(0, graphs.edge_index[0]) if config.mask_messages else None
-        nodes = self.encoder(for_encoder, graphs, product(sent, edge_weight), fresh=True)
+        nodes = self.encoder(for_encoder, graphs, product(sent, edge_weight))
         kept = {"mask": mask, "mask_logits": logits}
         if config.supervise_separator or not config.mask_messages:
             kept["unmasked"] = context if config.supervise_separator else nodes

@@ -18,5 +18,5 @@ class Plain(Method):
         self.predictor = self.make_predictor()
 
     def forward(self, graphs: Graphs, h: Tensor, edge_weight: Tensor | None = None) -> Output:
-        nodes = self.encoder(h, graphs, edge_weight, fresh=True)
+        nodes = self.encoder(h, graphs, edge_weight)
         return Output(self.predictor(self.pool(nodes, graphs)))

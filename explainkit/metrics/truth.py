@@ -1,16 +1,13 @@
 """Agreement of scores with a known answer, graph by graph."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from explainkit.data.dataset import Record
-from explainkit.data.features import ATOM_COLUMN_NAMES
-from explainkit.data.graphs import STRUCTURE, Graphs
-from explainkit.data.structure import WALK_LENGTHS
 from explainkit.metrics.many_rankings import Rankings
-from explainkit.metrics.ranking import average_ranks, pearson, spearman
+from explainkit.metrics.ranking import pearson, spearman
 
 # One graph's node scores [n], the ends of its edges [2, p], and their scores [p] if there are any.
 GraphScores = tuple[np.ndarray, np.ndarray, np.ndarray | None]
@@ -80,54 +77,3 @@ def edge_truth(record: Record, truth: np.ndarray, ends: np.ndarray) -> np.ndarra
     low, high = np.sort(record.edge_truth, 1).T
     count = truth.shape[1]
     return np.isin(ends[0] * count + ends[1], low * count + high)[None]
-
-
-def _best_auc(scores: np.ndarray, truth: np.ndarray) -> float:
-    positives = truth.sum(1)
-    wins = truth @ average_ranks(scores) - positives * (positives + 1) / 2
-    return float((wins / (positives * (len(scores) - positives))).max())
-
-
-def best_feature(
-    graphs: Graphs, records: Sequence[Record], molecular: bool, choose_on: int = 200
-) -> tuple[str, np.ndarray] | None:
-    """The single input column that best ranks the true nodes, and its values [N].
-
-    It is picked, with its sign, on the first `choose_on` scorable graphs themselves, which makes
-    it a generous control. Each category of an integer column counts as a column of its own.
-    """
-    bounds = graphs.node_ptr.tolist()
-    scored = [
-        (slice(start, end), truth)
-        for record, start, end in zip(records, bounds, bounds[1:], strict=False)
-        if (truth := usable_truth(record, end - start)) is not None
-    ][:choose_on]
-
-    def merit(candidate: tuple[str, np.ndarray]) -> float:
-        values = candidate[1]
-        return sum(
-            _best_auc(values[nodes], truth)
-            if truth.dtype == bool
-            else pearson(values[nodes], truth[0]) or 0
-            for nodes, truth in scored
-        )
-
-    return max(_candidates(graphs, molecular), key=merit) if scored else None
-
-
-def _candidates(graphs: Graphs, molecular: bool) -> Iterator[tuple[str, Any]]:
-    x = graphs.x.cpu().numpy()
-    named = molecular and x.shape[1] == len(ATOM_COLUMN_NAMES)
-    columns = {
-        ATOM_COLUMN_NAMES[i] if named else f"feature {i}": x[:, i] for i in range(x.shape[1])
-    }
-    if STRUCTURE in graphs.node_data:
-        for steps, column in zip(WALK_LENGTHS, graphs.node_data[STRUCTURE].T, strict=True):
-            columns[f"{steps}-step return probability"] = column.cpu().numpy()
-    for name, column in columns.items():
-        yield name, column.astype(np.float32)
-        yield f"minus {name}", -column.astype(np.float32)
-        codes, counts = np.unique(column, return_counts=True)
-        if column.dtype.kind == "i" and len(codes) > 2:
-            for code in codes[counts.argsort()[::-1][:12]]:
-                yield f"{name} code = {code}", (column == code).astype(np.float32)

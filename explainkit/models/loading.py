@@ -12,8 +12,8 @@ from explainkit.data.options import given
 from explainkit.errors import ExplainkitError, first_line, listed, log
 from explainkit.files import PathLike
 from explainkit.models.base import Model
-from explainkit.models.shipped import ZooModel
 from explainkit.models.trained import TrainedModel
+from explainkit.models.zoo_model import ZooModel
 from explainkit.runtime import resolve_device
 from explainkit.training.checkpoint import read_checkpoint, read_tensors
 from explainkit.user_code import is_code_reference, load_function
@@ -39,6 +39,8 @@ def load(
     if isinstance(model, str) and model.startswith(zoo.PREFIX):
         return ZooModel(model.removeprefix(zoo.PREFIX), target)
     path = Path(model).expanduser()
+    if not path.exists() and str(model) in zoo.manifest():
+        raise ExplainkitError(f"There is no file {model}. Did you mean {zoo.PREFIX}{model}?")
     checkpoint = read_checkpoint(path)
     if not checkpoint.state.finished:
         log.warning("%s is from an unfinished run; `train --resume` completes it.", path.name)

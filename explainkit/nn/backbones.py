@@ -2,17 +2,17 @@
 
 import math
 from collections.abc import Iterable
-from typing import cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 
 from explainkit.data.features import Features
-from explainkit.data.graphs import STRUCTURE, Graphs
-from explainkit.nn.fused import can_fuse, fused_gin
+from explainkit.data.graphs import Graphs
+from explainkit.nn.fused import WIDE_MLP_KINDS, are_as_built, can_fuse, fused_gin
 from explainkit.nn.layers import BatchNorm, Dropout, make_norm, run_folded, wide_mlp
 from explainkit.nn.messages import MOST_EDGE_TYPES, Messages
-from explainkit.nn.twins import Twins, find_twins, normalise_twins
+from explainkit.nn.twins import Twins, find_twins, is_looked_up, normalise_twins
 
 Layers = Iterable[nn.Module]
 _HALF_SATURATION_DEGREE = 4
@@ -49,6 +49,11 @@ class GINLayer(nn.Module):
         combined = torch.addcmul(self.messages(h, graphs, weight), h, 1 + self.eps)
         return run_folded([*self.mlp, *then], combined)
 
+    def is_standard(self, then: Layers) -> bool:
+        """Whether `fused` computes what the modules would: nobody has changed or hooked them."""
+        parts = self, self.messages, self.messages.activation, *self.mlp, *then
+        return any(are_as_built(parts, kinds) for kinds in _STANDARD)
+
     def fused(self, h: Tensor, graphs: Graphs, weight: Tensor | None, then: Layers) -> Tensor:
         """h + forward(...), for training with batch normalisation on a CPU."""
         routes, table = self.messages.routes(graphs, h.dtype), self.messages.edge_table()
@@ -65,6 +70,12 @@ class GINLayer(nn.Module):
         hidden = second(normalise_twins(hidden, cast(BatchNorm, inner), twins).relu_())
         out = activation(normalise_twins(hidden, cast(BatchNorm, outer), twins))
         return cast(Tensor, dropout(twins.spread.multiply(out)) + h)
+
+
+_STANDARD = [
+    (GINLayer, Messages, nn.ReLU, *WIDE_MLP_KINDS, BatchNorm, activation, Dropout)
+    for activation in (nn.ReLU, nn.Identity)
+]
 
 
 class GCNLayer(nn.Module):
@@ -122,30 +133,23 @@ class GNN(nn.Module):
         real_edges = features.edge_columns and not features.edge_categories
         self.categorical = bool(features.node_categories) and not real_edges
 
-    def forward(
-        self, h: Tensor, graphs: Graphs, edge_weight: Tensor | None = None, *, fresh: bool = False
-    ) -> Tensor:
-        """[N, d] -> [N, d]. `edge_weight` [E] scales each message, in every layer.
-
-        `fresh` promises that in training `h` comes straight from the embedding. Twins then share
-        their first layer, which keeps the gradients of all parameters, but not those of `h`.
-        """
+    def forward(self, h: Tensor, graphs: Graphs, edge_weight: Tensor | None = None) -> Tensor:
+        """[N, d] -> [N, d]. `edge_weight` [E] scales each message, in every layer."""
         scale = cast(GINLayer | GCNLayer, self.layers[0]).edge_scale(graphs)
         weight = product(scale, edge_weight)
-        fused = self.training and self.fusable and can_fuse(h)
-        shared = fused and fresh and edge_weight is None and self._twins_pay(h, graphs)
-        for depth, (layer, after) in enumerate(zip(self.layers, self.after, strict=True)):
-            if shared and depth == 0:
-                h = cast(GINLayer, layer).among_twins(h, graphs, weight, cast(Layers, after))
-            elif fused:
-                h = cast(GINLayer, layer).fused(h, graphs, weight, cast(Layers, after))
-            else:
+        fusing = self.training and self.fusable and can_fuse(h)
+        for layer, after in cast(Any, zip(self.layers, self.after, strict=True)):
+            if not (fusing and isinstance(layer, GINLayer) and layer.is_standard(after)):
                 h = layer(h, graphs, weight, after) + h
+            elif edge_weight is None and self._twins_pay(h, graphs):
+                h = layer.among_twins(h, graphs, weight, after)
+            else:
+                h = layer.fused(h, graphs, weight, after)
         return h
 
     def _twins_pay(self, h: Tensor, graphs: Graphs) -> bool:
         large = h.numel() * h.shape[1] >= _WORK_WORTH_TWINS
-        return large and self.categorical and STRUCTURE not in graphs.node_data
+        return large and self.categorical and is_looked_up(h, graphs)
 
 
 def product(first: Tensor | None, second: Tensor | None) -> Tensor | None:

@@ -4,6 +4,7 @@ Each computes what its modules do, but as one node of the autograd graph, in pla
 and without adding the biases that batch normalisation would subtract again.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple, cast
 
 import torch
@@ -13,6 +14,7 @@ from torch.autograd.function import once_differentiable
 from explainkit.data.sparse import Sparse
 from explainkit.nn.layers import BatchNorm, Dropout, WideMLP
 
+WIDE_MLP_KINDS = (nn.Linear, BatchNorm, nn.ReLU, Dropout, nn.Linear)
 _keep_where_above = torch.ops.aten.threshold_backward.grad_input
 _batch_norm_backward = torch.ops.aten.native_batch_norm_backward.default
 
@@ -39,6 +41,17 @@ class Stages(NamedTuple):
     outer_norm: BatchNorm
     rectified: bool
     dropout: Dropout
+
+
+class _Normalised(NamedTuple):
+    """What the gradients of a linear map and its batch normalisation are computed from."""
+
+    h: Tensor
+    weight: Tensor
+    gain: Tensor
+    product: Tensor
+    mean: Tensor
+    inverse_deviation: Tensor
 
 
 def fused_gin(
@@ -76,10 +89,10 @@ class _Layer(torch.autograd.Function):
         messages = _messages(h, routes, table)
         own_share = 1 + float(eps)
         combined = routes.delivery.by_row.multiply(messages, weight).add_(h, alpha=own_share)
-        hidden, *inner = _normalise(combined, w1, b1, gain1, shift1, stages.inner_norm)
+        hidden, inner = _normalise(combined, w1, b1, gain1, shift1, stages.inner_norm)
         if dropout.rate:
             gain2, shift2 = gain2 * dropout.scale, shift2 * dropout.scale
-        out, *outer = _normalise(hidden.relu_(), w2, b2, gain2, shift2, stages.outer_norm)
+        out, outer = _normalise(hidden.relu_(), w2, b2, gain2, shift2, stages.outer_norm)
         # The gradient passes where `gate` exceeds `cut`.
         gate, ctx.cut = None, 0
         if dropout.rate:
@@ -88,24 +101,25 @@ class _Layer(torch.autograd.Function):
         if stages.rectified:
             gate, ctx.cut = out.relu_(), 0
         ctx.stages, ctx.own_share = stages, own_share
-        kept = h, weight, messages, gate, combined, w1, gain1, *inner, hidden, w2, gain2, *outer
-        ctx.save_for_backward(*kept)
+        ctx.save_for_backward(h, weight, messages, gate, *inner, *outer)
         return out + h if stages.rectified else out.add_(h)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         h, weight, messages, gate, *halves = ctx.saved_tensors
-        inner, outer = halves[:6], halves[6:]
+        size = len(_Normalised._fields)
+        inner, outer = _Normalised(*halves[:size]), _Normalised(*halves[size:])
         routes, dropout = ctx.stages.routes, ctx.stages.dropout
         passed = grad = grad.contiguous()
         if gate is not None:
             passed = _keep_where_above(grad, gate, ctx.cut, grad_input=torch.empty_like(grad))
-        passed, *outer_grads = _normalise_backward(passed, *outer)
+        passed, *linear_grads, grad_gain, grad_shift = _normalise_backward(passed, outer)
         if dropout.rate:
-            torch._foreach_mul_(outer_grads[2:], dropout.scale)
-        _keep_where_above(passed, outer[0], 0, grad_input=passed)
-        passed, *inner_grads = _normalise_backward(passed, *inner)
+            torch._foreach_mul_([grad_gain, grad_shift], dropout.scale)
+        outer_grads = *linear_grads, grad_gain, grad_shift
+        _keep_where_above(passed, outer.h, 0, grad_input=passed)
+        passed, *inner_grads = _normalise_backward(passed, inner)
 
         grad_eps = passed.view(-1).dot(h.view(-1))
         grad_weight = grad_table = None
@@ -122,12 +136,24 @@ class _Layer(torch.autograd.Function):
 
 def run_head(head: nn.Module, h: Tensor) -> Tensor:
     """`head(h)` for `h` [R, d], fused if it can be."""
-    if type(head) is WideMLP and head.training and can_fuse(h):
-        first, norm, _, dropout, second = head
-        if isinstance(norm, BatchNorm):
-            parameters = [p for part in (first, norm, second) for p in (part.weight, part.bias)]
-            return cast(Tensor, _Head.apply(norm, dropout, h, *parameters))
-    return cast(Tensor, head(h))
+    if not (can_fuse(h) and is_standard_head(head)):
+        return cast(Tensor, head(h))
+    first, norm, _, dropout, second = cast(WideMLP, head)
+    parameters = [p for part in (first, norm, second) for p in (part.weight, part.bias)]
+    return cast(Tensor, _Head.apply(norm, dropout, h, *parameters))
+
+
+def is_standard_head(head: nn.Module) -> bool:
+    return are_as_built([head, *head._modules.values()], (WideMLP, *WIDE_MLP_KINDS))
+
+
+def are_as_built(modules: Sequence[Any], kinds: tuple[type, ...]) -> bool:
+    """Whether `modules` are of exactly these kinds, in training mode and without hooks."""
+    return tuple(map(type, modules)) == kinds and all(
+        each.training
+        and not (each._forward_hooks or each._forward_pre_hooks or each._backward_hooks)
+        for each in modules
+    )
 
 
 def can_fuse(h: Tensor) -> bool:
@@ -140,11 +166,11 @@ class _Head(torch.autograd.Function):
         ctx: Any, norm: BatchNorm, dropout: Dropout, h: Tensor, *parameters: Tensor
     ) -> Tensor:
         w1, b1, gain, shift, w2, b2 = parameters
-        hidden, *inner = _normalise(h, w1, b1, gain, shift, norm)
+        hidden, inner = _normalise(h, w1, b1, gain, shift, norm)
         if dropout.rate:
             _keep_where_above(hidden, *dropout.draw(hidden), grad_input=hidden)
         ctx.scale = dropout.scale
-        ctx.save_for_backward(hidden.relu_(), w2, h, w1, gain, *inner)
+        ctx.save_for_backward(hidden.relu_(), w2, *inner)
         return torch.addmm(b2, hidden, w2.T, alpha=dropout.scale)
 
     @staticmethod
@@ -154,7 +180,8 @@ class _Head(torch.autograd.Function):
         scaled = grad if ctx.scale == 1 else grad * ctx.scale
         passed = scaled.mm(w2)
         _keep_where_above(passed, hidden, 0, grad_input=passed)
-        return None, None, *_normalise_backward(passed, *inner), scaled.T.mm(hidden), grad.sum(0)
+        inner_grads = _normalise_backward(passed, _Normalised(*inner))
+        return None, None, *inner_grads, scaled.T.mm(hidden), grad.sum(0)
 
 
 def _messages(h: Tensor, routes: Routes, table: Tensor | None) -> Tensor:
@@ -167,8 +194,8 @@ def _messages(h: Tensor, routes: Routes, table: Tensor | None) -> Tensor:
 
 def _normalise(
     h: Tensor, weight: Tensor, bias: Tensor, gain: Tensor, shift: Tensor, norm: BatchNorm
-) -> tuple[Tensor, ...]:
-    """A linear map and batch normalisation; then the product, its mean and inverse deviation."""
+) -> tuple[Tensor, _Normalised]:
+    """A linear map, then batch normalisation."""
     product, momentum = torch.mm(h, weight.T), norm.momentum or 0.0
     mean, variance = (norm.running_mean, norm.running_var) if norm.tracking else (None, None)
     out, *moments = torch.native_batch_norm(
@@ -177,13 +204,12 @@ def _normalise(
     if mean is not None:
         # Through `data`: an earlier pass may have saved the buffer, but will not read it.
         mean.data.add_(bias, alpha=momentum)
-    return out, product, *moments
+    return out, _Normalised(h, weight, gain, product, *moments)
 
 
-def _normalise_backward(
-    grad: Tensor, h: Tensor, weight: Tensor, gain: Tensor, product: Tensor, *moments: Tensor
-) -> tuple[Tensor, ...]:
+def _normalise_backward(grad: Tensor, kept: _Normalised) -> tuple[Tensor, ...]:
     """The gradients of `_normalise`'s five tensors. The bias cancels, so its gradient is zero."""
+    h, weight, gain, product, *moments = kept
     grad, grad_gain, grad_shift = _batch_norm_backward(
         grad, product, gain, None, None, *moments, True, 0.0, (True, True, True)
     )

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from explainkit.data.task import Task
-from explainkit.nn.fused import run_head
+from explainkit.nn.fused import is_standard_head, run_head
 
 # Rows times width squared, above which the saved products outweigh the unfused layers.
 _WORK_WORTH_SPLITTING = 20_000_000
@@ -41,8 +41,9 @@ class Predictor(nn.Module):
             others = second.index_select(0, partners.flatten()).unflatten(0, partners.shape)
             return first[:, None] + others
 
-        if not (self.fused and partners.numel() * first.shape[1] ** 2 >= _WORK_WORTH_SPLITTING):
-            return self.forward(sums(first, second))
+        large = partners.numel() * first.shape[1] ** 2 >= _WORK_WORTH_SPLITTING
+        if not (large and is_standard_head(self.network)):
+            return cast(Tensor, self(sums(first, second)))
         # The first layer is linear, so it can come before the sums, on K times fewer rows.
         linear, *others = self.network
         out = sums(linear(first), F.linear(second, cast(Tensor, linear.weight))).flatten(0, 1)

@@ -4,13 +4,13 @@ Two nodes are twins if their categories are equal, and those of their neighbours
 round of Weisfeiler-Leman refinement). A batch of 256 molecules has about four atoms to a kind.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from explainkit.data.graphs import Graphs
+from explainkit.data.graphs import STRUCTURE, Graphs
 from explainkit.data.sparse import Sparse
 from explainkit.nn.layers import BatchNorm
 
@@ -33,6 +33,23 @@ class Twins(NamedTuple):
     edges: Tensor
     senders: Sparse
     delivery: Sparse
+
+
+def mark_looked_up(h: Tensor, graphs: Graphs) -> Tensor:
+    """Promise that `h` is the graphs' embedding, and that no one needs its own gradient.
+
+    Twins leave the gradients of all parameters as they are, but not those of the rows of `h`.
+    """
+    cast(list[Tensor], graphs.memo.setdefault("looked up", [])).append(h)
+    return h
+
+
+def is_looked_up(h: Tensor, graphs: Graphs) -> bool:
+    """Whether `h` is (some columns of) a marked embedding that depends on categories alone."""
+    marked = cast(list[Tensor], graphs.memo.get("looked up", ()))
+    return STRUCTURE not in graphs.node_data and any(
+        h is each or h._base is each for each in marked
+    )
 
 
 def find_twins(graphs: Graphs) -> Twins:

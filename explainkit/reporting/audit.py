@@ -8,8 +8,8 @@ import numpy as np
 from explainkit.data.dataset import Dataset
 from explainkit.inference.analysis import Analysis
 from explainkit.inference.figures import agreement_per_graph
-from explainkit.metrics.clusterings import adjusted_mutual_information
 from explainkit.metrics.intervals import mean, mean_interval
+from explainkit.metrics.mutual_information import adjusted_mutual_information
 
 _MOST_GROUPS, _MOST_SCAFFOLDS = 16, 6
 _FEWEST_TO_JUDGE = 10

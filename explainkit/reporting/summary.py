@@ -111,7 +111,7 @@ def _reliance(classes: list[dict[str, Any]], figures: dict[str, Any], unit: str)
     if not parts:
         piece = "fragment" if unit == "molecules" else "subgraph"
         return f"No single {piece} both recurs in its explanations and decides its predictions."
-    return f"It relies {_joined(parts[:4], '; ')}. Deleting them moves the prediction."
+    return f"It relies {_joined(parts[:4], '; ')}. Deleting such a part moves the prediction."
 
 
 def _trust(figures: dict[str, Any]) -> str:

@@ -13,6 +13,7 @@ from torch import Tensor
 from explainkit.data.graphs import Graphs
 from explainkit.methods.base import Losses, Method, frozen, untracked
 from explainkit.metrics.prediction import main_metric, with_thresholds
+from explainkit.nn.twins import mark_looked_up
 from explainkit.progress import Advance, progress
 from explainkit.runtime import derive_seed, seeded
 from explainkit.training.optimiser import FlatAdam
@@ -113,6 +114,9 @@ def train_epoch(
 
 def batch_losses(method: Method, batch: Graphs) -> Losses:
     h = method.embed(batch)
+    # Only the package's own methods, for which tests show that the promise holds.
+    if type(method).__module__.startswith("explainkit."):
+        mark_looked_up(h, batch)
     out = method(batch, h)
     with untracked(method.head_norms):
         return method.losses(batch, h, out)

@@ -24,6 +24,12 @@ class FlatAdam:
         self.parameters = list(parameters)
         self.weight_decay, self.clip_norm = weight_decay, clip_norm
         self._steps = [0] * len(self.parameters)
+        self._starts: list[int] = []
+
+    def _allocate(self) -> None:
+        """At the first use, because a lazy module's parameters have no size before."""
+        if self._starts:
+            return
         self._starts = [0, *accumulate(parameter.numel() for parameter in self.parameters)]
         buffers = self.parameters[0].new_zeros(3, self._starts[-1])
         # `_work` holds the gradients, and then the update.
@@ -32,6 +38,7 @@ class FlatAdam:
 
     def minimise(self, loss: Tensor, step_size: float) -> None:
         """One step. A parameter that `loss` does not reach stays as it is, with its moments."""
+        self._allocate()
         trainable = [i for i, parameter in enumerate(self.parameters) if parameter.requires_grad]
         found = torch.autograd.grad(
             loss, [self.parameters[i] for i in trainable], allow_unused=True
@@ -77,6 +84,7 @@ class FlatAdam:
         return [piece.view_as(each) for piece, each in zip(pieces, self.parameters, strict=True)]
 
     def state_dict(self) -> dict[str, Any]:
+        self._allocate()
         means, squares = (self._parts(m.to("cpu", copy=True)) for m in (self._mean, self._square))
         state = {
             i: {"step": torch.tensor(float(step)), "exp_avg": means[i], "exp_avg_sq": squares[i]}
@@ -86,6 +94,7 @@ class FlatAdam:
         return {"state": state}
 
     def load_state_dict(self, saved: dict[str, Any]) -> None:
+        self._allocate()
         means, squares = self._parts(self._mean), self._parts(self._square)
         for index, entry in saved["state"].items():
             self._steps[index] = int(entry["step"])

@@ -5,8 +5,13 @@ import time
 import uuid
 from pathlib import Path
 
+import torch
+
 import explainkit
 from explainkit.methods.plain import Plain
+from explainkit.runtime import derive_seed
+
+FIRST_SEED = derive_seed(0, "start")
 
 
 @explainkit.register_method("held")
@@ -15,5 +20,6 @@ class Held(Plain):
         super().start_training(graphs)
         gate, node = Path(os.environ["GATE"]), os.environ.get("NODE", "local")
         (gate / f"started-{node}-{os.getpid()}-{uuid.uuid4().hex}").touch()
-        while (gate / "closed").exists():
+        first = (gate / "first passes").exists() and torch.initial_seed() == FIRST_SEED
+        while (gate / "closed").exists() and not first:
             time.sleep(0.05)

@@ -1,5 +1,6 @@
 import json
 import logging
+import sys
 from dataclasses import asdict, replace
 
 import pytest
@@ -8,9 +9,10 @@ import explainkit
 from explainkit.benchmarking import keys, runner
 from explainkit.benchmarking.forest import forest_figures
 from explainkit.benchmarking.formats import html, latex, markdown
-from explainkit.benchmarking.job import run_job
+from explainkit.benchmarking.job import Job, run_job
 from explainkit.benchmarking.plan import Cell, Plan, read_plan
 from explainkit.benchmarking.published import published_figures
+from explainkit.benchmarking.store import opened_store
 from explainkit.benchmarking.tables import summarise
 from explainkit.methods import METHODS
 from explainkit.methods.presets import Setting
@@ -63,7 +65,7 @@ def test_a_plan_runs_only_what_is_missing_and_records_failures(benchmark, tmp_pa
     failures = (tmp_path / "plan/failures.jsonl").read_text()
     assert "graphs >= 3" in failures and "needs labelled molecules" in failures
     table = (tmp_path / "plan/results.md").read_text()
-    assert "| plain | tuned | gin | epochs = 1, limit = 3 (shortened) | 2 |" in table
+    assert "| plain | tuned | gin | epochs = 1 (shortened), limit = 3 | 2 |" in table
     assert "| 0 of 1, 1 failed | failed |" in table
 
     assert benchmark(PLAN.format(seeds=[0, 1])).code == 0
@@ -77,7 +79,7 @@ def test_other_data_or_code_is_another_run_and_the_old_one_stays(benchmark, tmp_
     write_csv(tmp_path / "a.csv", assay_rows(61))
     before = benchmark(plan, "--any-version").lines
     assert len(before) == 2
-    monkeypatch.setattr(keys, "_source_hash", lambda: "edited")
+    monkeypatch.setattr(keys, "source_hash", lambda: "edited")
     assert benchmark(plan, "--any-version").lines == before
     result = benchmark(plan)
     assert (result.lines[:2], len(result.lines)) == (before, 3)
@@ -89,6 +91,38 @@ def test_tables_alone_mark_what_was_not_run(benchmark):
     benchmark(PLAN.format(seeds=[0]))
     result = benchmark(PLAN.format(seeds=[0, 1]) + GRID, "--tables-only")
     assert (len(result.lines), "1 of 2" in result.out, "not run" in result.out) == (1, True, True)
+
+
+def test_tables_alone_never_average_over_different_data(benchmark, tmp_path):
+    plan = '[[grid]]\nmethods = ["random_forest"]\ndatasets = ["a.csv"]\nseeds = {}'
+    for seed in (0, 1):
+        write_csv(tmp_path / "a.csv", assay_rows(60 + seed))
+        benchmark(plan.format([seed]))
+    result = benchmark(plan.format([0, 1]), "--tables-only")
+    assert ("1 of 2" in result.out, "1 run(s) are left out" in result.err) == (True, True)
+
+
+def test_a_plugin_that_exits_fails_its_own_run_with_a_traceback(benchmark, tmp_path):
+    @explainkit.register_method("quitter")
+    class Quitter(METHODS.get("plain")):
+        def start_training(self, graphs):
+            sys.exit(0)
+
+    plan = PLAN.format(seeds=[0]).replace('["plain"]', '["quitter", "plain"]')
+    result = benchmark(plan)
+    assert (result.code, [line["method"] for line in result.lines]) == (1, ["plain"])
+    assert "in start_training" in (tmp_path / "plan/failures.jsonl").read_text()
+    assert "1 failed" in benchmark(plan, "--tables-only").out
+
+
+def test_a_worker_with_other_code_refuses_its_run():
+    job = Job(Cell("plain", "nci", 0, "tuned", "gin"), "cpu", 1, source="another")
+    assert "differs" in run_job(job, b"")["error"]
+
+
+def test_two_commands_cannot_write_to_one_folder(benchmark, tmp_path):
+    with opened_store(tmp_path / "plan"):
+        assert "Another benchmark is writing" in benchmark(PLAN.format(seeds=[0])).err
 
 
 def test_a_damaged_results_file_is_named_and_left_alone(benchmark, cli, tmp_path):
@@ -132,7 +166,7 @@ def test_a_published_figure_stands_only_beside_its_own_experiment():
 
     assert found() == found(settings={"epochs": 3}) == [(0.6128, "CoCo Table 1")]
     assert found(backbone="gcn") == [(0.5764, "CoCo Table 7")]
-    assert found(settings={"window_high": 70}) == [(0.5694, "CoCo Table 4")]
+    assert found(settings={"window_high": 70.0}) == [(0.5694, "CoCo Table 4")]
     assert found(method="dir") == [(0.4444, "C2R Table 2"), (0.395, "CoCo Table 1")]
     assert found(method="gsat") == [(0.4517, "C2R Table 2")]
     assert found(settings={"width": 8}) == found(data={"bias": 0.5, "graphs": 9}) == []
@@ -159,6 +193,8 @@ def test_the_forest_learns_each_kind_of_label(task):
         ("label = 3", "must be text"),
         ("set = { widht = 3 }", "'width'"),
         ("set = { backbone = 'gcn' }", "out of `set`"),
+        ("data = { bias = 0.5 }", "out of `data`"),
+        ("data = { grahps = 5 }", "Did you mean 'graphs'"),
         ("[other]", "at most a title"),
     ],
 )

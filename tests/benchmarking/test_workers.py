@@ -95,11 +95,11 @@ def test_ray_gives_the_local_figures_without_the_drivers_files(driver, gate):
 
 
 def test_a_plan_resumes_after_its_driver_is_killed(driver, gate):
-    driver.finish(driver.start(seeds=[0]))
-    (first,) = driver.lines()
     (gate / "closed").touch()
+    (gate / "first passes").touch()
     process = driver.start()
-    wait_for(lambda: len(driver.starts()) > 1)
+    wait_for(lambda: driver.lines() and len(driver.starts()) > 1)
+    (first,) = driver.lines()
     process.kill()
     process.communicate()
     (gate / "closed").unlink()

@@ -14,9 +14,9 @@ from explainkit.data.dataset import Record
 from explainkit.data.molecules import import_ogb
 from explainkit.data.task import Task
 from explainkit.metrics import ranking
-from explainkit.metrics.clusterings import adjusted_mutual_information
 from explainkit.metrics.intervals import mean_interval
 from explainkit.metrics.many_rankings import Rankings
+from explainkit.metrics.mutual_information import adjusted_mutual_information
 from explainkit.metrics.prediction import prediction_metrics, with_thresholds
 from explainkit.metrics.truth import agreements
 from tests.hand_models import MarkedEdges, marked_paths

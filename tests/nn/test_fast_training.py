@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.cluster import KMeans
 from torch.testing import assert_close
+from torch.utils.flop_counter import FlopCounterMode
 
 from explainkit.data.features import OGB_FEATURES, Features
 from explainkit.data.molecules import ogb_graph, parse_smiles
@@ -105,7 +106,63 @@ def test_every_method_learns_the_same_with_all_shortcuts_as_with_none(plainly, m
     method = disturbed(kind(config, OGB_FEATURES, BINARY))
     graphs = replace(MOLECULES, y=torch.tensor([[0.0], [1]]).repeat(3, 1))
     case = method, lambda method: torch.stack([*batch_losses(method, replace(graphs)).values()])
+    found = []
+    monkeypatch.setattr(backbones, "find_twins", lambda g: found.append(g) or find_twins(g))
     assert_close(everything(*case), plainly(*case), atol=1e-6, rtol=1e-6)
+    # DisC masks its embeddings first, though as a hybrid it adds C2R's classifier.
+    assert len(found) == (name != "disc")
+
+
+def test_cocos_large_mixtures_multiply_each_graph_once(monkeypatch):
+    monkeypatch.setattr(heads, "_WORK_WORTH_SPLITTING", 0)
+    head, rows = heads.Predictor(wide_mlp(4, 1, "batch"), BINARY), torch.randn(5, 4)
+    partners = torch.randint(5, (5, 3))
+    with FlopCounterMode(display=False) as counter:
+        out = head.of_sums(rows, -2 * rows, partners)
+    assert_close(out, head(rows[:, None] - 2 * rows[partners]))
+    assert counter.get_total_flops() == 2 * (10 * 4 * 8 + 15 * 8)
+
+
+def test_a_method_from_elsewhere_gets_the_gradient_of_its_embeddings(monkeypatch):
+    class Salient(METHODS.get("plain")):
+        def losses(self, graphs, h, out):
+            return {"saliency": torch.autograd.grad(out.logits.square().sum(), h)[0]}
+
+    method, found = disturbed(Salient(Salient.Config(), OGB_FEATURES, BINARY)), []
+    for work in (0, math.inf):
+        monkeypatch.setattr(backbones, "_WORK_WORTH_TWINS", work)
+        found.append(batch_losses(method, replace(MOLECULES)))
+    assert_close(*found)
+
+
+@pytest.mark.parametrize(
+    "alter",
+    [
+        lambda mlp: mlp[1].eval(),
+        lambda mlp: mlp.__setitem__(2, torch.nn.GELU()),
+        lambda mlp: mlp[0].register_forward_hook(lambda module, inputs, out: out.sin()),
+    ],
+    ids=["frozen statistics", "another activation", "a hook"],
+)
+def test_an_altered_module_is_not_fused_away(plainly, alter):
+    sizes = {"layers": 1, "width": 5, "aggregation": "sum", "dropout": 0}
+    network, head = (
+        GNN(OGB_FEATURES, backbone="gin", norm="batch", **sizes),
+        wide_mlp(5, 2, "batch"),
+    )
+    both, h = disturbed(torch.nn.ModuleList([network, head])), torch.randn(MOLECULES.num_nodes, 5)
+    alter(network.layers[0].mlp)
+    alter(head)
+    case = both, lambda both: fused.run_head(both[1], both[0](h.double(), replace(MOLECULES)))
+    assert_close(everything(*case), plainly(*case))
+
+
+def test_flat_adam_trains_a_lazy_module():
+    layer = torch.nn.LazyLinear(1)
+    optimiser = FlatAdam(layer.parameters())
+    loss, before = layer(torch.ones(1, 3)).sum(), layer.weight.clone()
+    optimiser.minimise(loss, 0.1)
+    assert_close(layer.weight, before - 0.1)
 
 
 def test_twins_are_the_atoms_with_equal_surroundings():

@@ -1,6 +1,6 @@
 """Train the models of the zoo, and write their manifest.
 
-python benchmarks/zoo.py [NAME ...]
+python benchmarks/build_zoo.py [NAME ...]
 
 Each is trained by the command that the manifest records, on one thread. All are trained by default.
 """
@@ -23,7 +23,7 @@ from explainkit.runtime import hardware
 from explainkit.training.checkpoint import read_checkpoint
 
 ZOO = resource_dir("models_zoo")
-RECIPES = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
+RECIPES = tomllib.loads(Path(__file__).with_name("zoo.toml").read_text("utf-8"))
 # Caffeine, paracetamol, diazepam, glucose and zidovudine.
 PROBES = [
     "Cn1cnc2c1c(=O)n(C)c(=O)n2C",
@@ -81,7 +81,12 @@ def main() -> None:
     entries = {each["name"]: each for each in stored}
     for name in sys.argv[1:] or RECIPES:
         entries[name] = entry(name, RECIPES[name])
-        listed = [entries[each] for each in RECIPES if each in entries]
+        # A model that was not trained now still gets its latest description.
+        listed = [
+            entries[each] | recipe | {"command": entries[each]["command"]}
+            for each, recipe in RECIPES.items()
+            if each in entries
+        ]
         path.write_text(json.dumps(listed, indent=2) + "\n", "utf-8")
 
 
