@@ -38,10 +38,10 @@ def markdown_table(headings: Sequence[str], cells: Sequence[Sequence[str]]) -> s
 
 
 def latex(summary: Summary) -> str:
-    """Tables to `\\input` into a document that loads booktabs."""
+    """Tables to `\\input` into a document that loads booktabs and graphicx."""
     heading = f"% {_in_latex(summary.title)}\n% {_in_latex(summary.note)}\n"
     return "\n".join(
-        [heading + "% Needs \\usepackage{booktabs}.\n", *map(_tabular, summary.tables)]
+        [heading + "% Needs \\usepackage{booktabs,graphicx}.\n", *map(_tabular, summary.tables)]
     )
 
 
@@ -57,15 +57,16 @@ def _tabular(table: Table) -> str:
     alignment = ("l" * table.first_figure).ljust(len(table.headings), "c")
     lines = [
         r"\begin{table}[htbp]",
-        r"\centering\scriptsize\setlength{\tabcolsep}{3pt}",
+        r"\centering\small",
         rf"\caption{{{_in_latex(table.title)}}}",
+        r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
         rf"\begin{{tabular}}{{{alignment}}}",
         r"\toprule",
         row(table.headings),
         r"\midrule",
         *map(row, table.cells),
         r"\bottomrule",
-        r"\end{tabular}",
+        r"\end{tabular}}",
         r"\end{table}",
     ]
     return "\n".join(lines) + "\n"
