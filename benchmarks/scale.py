@@ -8,10 +8,13 @@ Each figure comes from a process of its own. Linux only.
 import itertools
 import os
 import resource
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
+import timeit
+from functools import partial
 from pathlib import Path
 
 
@@ -83,12 +86,9 @@ def explain_once(shape: str, count: int) -> None:
     model = explainkit.load("growth.pt", device="cpu")
     explainkit.explain(model, [data(nx.ladder_graph(100))], "rationale,saliency")
     before = int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize() / 1e6
-    started = time.perf_counter()
-    explainkit.explain(model, graphs, "rationale,saliency")
-    seconds, peak = (
-        time.perf_counter() - started,
-        resource.getrusage(resource.RUSAGE_SELF).ru_maxrss,
-    )
+    work = partial(explainkit.explain, model, graphs, "rationale,saliency")
+    seconds = statistics.median(timeit.repeat(work, "import gc; gc.enable()", number=1, repeat=3))
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     print(f"| explain {count:,} {title} | {seconds:.2f} | +{peak * 1024 / 1e6 - before:,.0f} |")
 
 

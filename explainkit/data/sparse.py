@@ -16,6 +16,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 _SUM = 0
+_BLOCK_VALUES = 1 << 18
 
 
 class _Compressed(NamedTuple):
@@ -96,7 +97,12 @@ class Sparse:
 
     def entry_gradients(self, grad: Tensor, dense: Tensor) -> Tensor:
         """[K] the gradient of `multiply`'s values, from that of its product [R, d]."""
-        return grad.index_select(0, self.rows).mul_(dense.index_select(0, self.columns)).sum(1)
+        # On a CPU in blocks, whose [entries, d] intermediates stay in the cache.
+        size = _BLOCK_VALUES // grad.shape[1] + 1 if grad.is_cpu else len(self.rows) + 1
+        blocks = zip(self.rows.split(size), self.columns.split(size), strict=True)
+        return torch.cat(
+            [grad.index_select(0, r).mul_(dense.index_select(0, c)).sum(1) for r, c in blocks]
+        )
 
 
 class _Product(torch.autograd.Function):

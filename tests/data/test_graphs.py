@@ -59,7 +59,8 @@ def test_no_batch_holds_a_lone_graph():
     assert [len(batch) for batch in toy_graphs(9).batches(4)] == [4, 5]
 
 
-def test_sparse_product_and_gradients_equal_the_dense_ones():
+def test_sparse_product_and_gradients_equal_the_dense_ones(monkeypatch):
+    monkeypatch.setattr("explainkit.data.sparse._BLOCK_VALUES", 20)
     torch.manual_seed(0)
     rows, columns = torch.randint(5, (20,)), torch.randint(7, (20,))
     dense, values = torch.randn(7, 3, requires_grad=True), torch.randn(20, requires_grad=True)
