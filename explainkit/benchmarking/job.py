@@ -96,6 +96,7 @@ def _figures(job: Job, dataset: Dataset) -> Line:
         "prediction": figures["prediction"],
         "explainers": explainers,
         "best_feature": feature and {k: feature[k] for k in ("name", "precision_at_5", "node_auc")},
+        "declined": figures["declined"],
         "verdict": figures["verdict"]["best"],
         "best_epoch": best + 1,
         "epochs": len(model.history),

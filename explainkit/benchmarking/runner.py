@@ -198,6 +198,8 @@ def _record(store: Store, cell: Cell, line: Line, position: str = "") -> None:
         metric = line["metric"]
         value = number(line["prediction"][metric])
         log.info("%s%s: %s %s", position, cell, METRICS[metric].title, value)
+        for name, reason in line.get("declined", {}).items():
+            log.warning("%s is left out: %s.", name, reason)
 
 
 def _write_tables(plan: Plan, store: Store, lines: dict[str, Line]) -> Summary:

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
+from torch.overrides import has_torch_function
 
 from explainkit.data.graphs import Graphs
 
@@ -20,10 +21,13 @@ def pool(kind: str, h: Tensor, graphs: Graphs, mask: Tensor | None = None) -> Te
     if kind in ("sum", "mean"):
         total = graphs.membership.multiply(h, mask)
         return total if kind == "sum" else total / graphs.sizes.clamp(min=1)[:, None]
-    if kind == "norm":
+    # DeepLIFT watches the operations through a function mode, so it needs them one by one.
+    if kind == "norm" and not has_torch_function((h,)):
         norm: Tensor = _FourNorm.apply(h.relu(), mask, graphs)
         return norm
     h = h.relu() if mask is None else h.relu() * mask[:, None]
+    if kind == "norm":
+        return (graphs.membership.multiply(h.square().square()) + _NORM_FLOOR).sqrt().sqrt()
     index = graphs.graph_of_node[:, None].expand_as(h)
     return h.new_zeros(len(graphs), h.shape[1]).scatter_reduce(0, index, h, "amax")
 

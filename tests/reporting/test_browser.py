@@ -155,7 +155,9 @@ def test_the_slider_and_the_scale(page, report):
     _, values, opacities, *_ = drawn(panel)
     kept = [value for value, opacity in zip(values, opacities, strict=True) if opacity]
     assert sorted(kept) == sorted(values)[-len(kept) :]
-    assert len(kept) == pytest.approx(0.2 * len(values), abs=1)
+    # A node at the bottom of the scale has no colour, even among the top share.
+    coloured = sum(value > min(values) for value in values)
+    assert len(kept) == pytest.approx(min(0.2 * len(values), coloured), abs=1)
     ranges = page.locator("[data-layer=saliency] .reading")
     assert len(set(ranges.all_inner_texts())) > 1
     page.select_option("[name=scale]", "shared")
