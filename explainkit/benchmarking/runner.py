@@ -21,6 +21,7 @@ from explainkit.errors import ExplainkitError, log
 from explainkit.metrics.glossary import METRICS, number
 from explainkit.runtime import resolve_device
 
+Results = Generator[tuple[str, Line], None, None]
 _GPU_SHARE = 0.5
 
 
@@ -48,6 +49,14 @@ class Resources:
             raise ExplainkitError("Ray assigns the GPUs. Give --device auto, cpu or cuda.")
         if self.gpu_share is not None and not 0 < self.gpu_share <= 1:
             raise ExplainkitError("--gpu-share is a part of one GPU. Give more than 0, up to 1.")
+
+
+@dataclass(frozen=True)
+class _Data:
+    """A data set as workers get it, with the hash of its content."""
+
+    key: str
+    pickled: bytes
 
 
 @dataclass
@@ -78,9 +87,13 @@ def run_plan(
         cluster = None if address is None else stack.enter_context(connected(address))
         store = stack.enter_context(opened_store(folder))
         store.forget_failures()
-        code = code_key(_sources_of(plugins))
+        plugin_code = _contents(plugins)
+        code = code_key(plugin_code)
         done, missing = _take_stock(plan, store, sources, data_dir, code, any_version)
-        results = _results(missing, resources, cluster, plugins, keep_checkpoints)
+        if cluster is None:
+            results = _run_here(missing, resources, plugins, keep_checkpoints)
+        else:
+            results = _run_on(cluster, missing, resources, plugin_code, keep_checkpoints)
         try:
             for count, (key, figures) in enumerate(stack.enter_context(closing(results)), 1):
                 cell, line = missing[key].cell, missing[key].line | figures
@@ -120,26 +133,24 @@ def _take_stock(
     """The stored lines by configuration, and the missing runs by key."""
     done: dict[str, Line] = {}
     missing: dict[str, _Missing] = {}
-    loaded: dict[str, tuple[str, bytes] | Exception] = {}
+    loaded: dict[str, _Data | Exception] = {}
     stored = {(line["configuration"], line["data_key"]): line for line in store.lines.values()}
     cells, outdated = {cell.configuration: cell for cell in plan.cells}, 0
     for configuration, cell in cells.items():
         if (recipe := digest([cell.dataset, cell.data])) not in loaded:
             loaded[recipe] = _loaded(sources[cell.dataset], data_dir, cell.data)
         line = {"configuration": configuration} | described(cell)
-        if isinstance(found := loaded[recipe], Exception):
-            _record(store, cell, line | failure(found))
+        if isinstance(data := loaded[recipe], Exception):
+            _record(store, cell, line | failure(data))
             continue
-        key, earlier = (
-            digest([configuration, found[0], code]),
-            stored.get((configuration, found[0])),
-        )
+        key = digest([configuration, data.key, code])
+        earlier = stored.get((configuration, data.key))
         if match := store.lines.get(key, earlier if any_version else None):
             done[configuration] = match
         else:
             outdated += earlier is not None
-            line = {"key": key, "data_key": found[0], "code": code} | line
-            missing[key] = _Missing(cell, line, found[1])
+            line = {"key": key, "data_key": data.key, "code": code} | line
+            missing[key] = _Missing(cell, line, data.pickled)
     log.info("%d of %d runs are done; %d to go.", len(done), len(cells), len(missing))
     if outdated:
         log.info("%d of those were run by other code; --any-version would keep them.", outdated)
@@ -148,41 +159,44 @@ def _take_stock(
 
 def _loaded(
     source: str | Path, data_dir: Path | None, options: dict[str, Any]
-) -> tuple[str, bytes] | Exception:
+) -> _Data | Exception:
     try:
         dataset = load_dataset(source, data_dir=data_dir, **options)
     except Exception as error:
         return error
-    return data_key(dataset), pickle.dumps(dataset)
+    return _Data(data_key(dataset), pickle.dumps(dataset))
 
 
-def _results(
+def _run_here(
+    missing: dict[str, _Missing], resources: Resources, plugins: Sequence[Path], keep: bool
+) -> Results:
+    # Threads do not depend on how many runs are left, because they change the order of sums.
+    cores, on_gpu = usable_cores(), resolve_device(resources.device).type == "cuda"
+    workers = resources.workers or (1 if on_gpu else max(cores // (resources.threads or 1), 1))
+    threads = resources.threads or max(cores // workers, 1)
+    yield from run_locally(_jobs(missing, resources.device, threads, keep), workers, plugins)
+
+
+def _run_on(
+    cluster: Cluster,
     missing: dict[str, _Missing],
     resources: Resources,
-    cluster: Cluster | None,
-    plugins: Sequence[Path],
-    keep_checkpoints: bool,
-) -> Generator[tuple[str, Line], None, None]:
-    def jobs(device: str, threads: int) -> dict[str, tuple[Job, bytes]]:
-        return {
-            key: (Job(run.cell, device, threads, keep_checkpoints), run.data)
-            for key, run in missing.items()
-        }
-
-    device, threads = resources.device, resources.threads
-    if cluster is not None:
-        on_gpu = device == "cuda" or (device == "auto" and cluster.has_gpus)
-        needs = threads or 1, (resources.gpu_share or _GPU_SHARE) * on_gpu
-        work = jobs("cuda" if on_gpu else "cpu", needs[0])
-        yield from cluster.run(work, _sources_of(plugins), *needs)
-        return
-    # Threads do not depend on how many runs are left, because they change the order of sums.
-    cores, on_gpu = usable_cores(), resolve_device(device).type == "cuda"
-    workers = resources.workers or (1 if on_gpu else max(cores // (threads or 1), 1))
-    yield from run_locally(jobs(device, threads or max(cores // workers, 1)), workers, plugins)
+    plugins: dict[str, bytes],
+    keep: bool,
+) -> Results:
+    on_gpu = resources.device == "cuda" or (resources.device == "auto" and cluster.has_gpus)
+    threads, gpus = resources.threads or 1, (resources.gpu_share or _GPU_SHARE) * on_gpu
+    jobs = _jobs(missing, "cuda" if on_gpu else "cpu", threads, keep)
+    yield from cluster.run(jobs, plugins, threads, gpus)
 
 
-def _sources_of(plugins: Sequence[Path]) -> dict[str, bytes]:
+def _jobs(
+    missing: dict[str, _Missing], device: str, threads: int, keep: bool
+) -> dict[str, tuple[Job, bytes]]:
+    return {key: (Job(run.cell, device, threads, keep), run.data) for key, run in missing.items()}
+
+
+def _contents(plugins: Sequence[Path]) -> dict[str, bytes]:
     sources = {plugin.name: plugin.expanduser().read_bytes() for plugin in plugins}
     if len(sources) < len(set(plugins)):
         raise ExplainkitError("Two plugins have the same file name. Rename one.")

@@ -1,4 +1,4 @@
-"""A model of the zoo. It works offline: its data is used if it is at hand, and never fetched."""
+"""A model of the zoo. It works offline: absent data is downloaded only if --data names it."""
 
 from typing import Any
 

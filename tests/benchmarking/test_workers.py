@@ -94,14 +94,18 @@ def test_ray_gives_the_local_figures_without_the_drivers_files(driver, gate):
     assert len({line["valid"] for line in remote}) > 3
 
 
-def test_a_plan_resumes_after_its_driver_is_killed(driver, gate):
+@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT], ids=["killed", "Ctrl-C"])
+def test_a_plan_resumes_after_its_driver_is_stopped(driver, gate, stop):
     (gate / "closed").touch()
     (gate / "first passes").touch()
     process = driver.start()
     wait_for(lambda: driver.lines() and len(driver.starts()) > 1)
     (first,) = driver.lines()
-    process.kill()
-    process.communicate()
+    process.send_signal(stop)
+    messages = process.communicate(timeout=60)[1]
+    if stop == signal.SIGINT:
+        assert (process.returncode, "finished runs are stored" in messages) == (130, True)
+        assert (driver.folder / "out/results.md").exists()
     (gate / "closed").unlink()
     assert "1 of 3 runs are done; 2 to go" in driver.finish(driver.start())
     assert [line["seed"] for line in driver.lines()] == [0, 1, 2]
@@ -121,6 +125,20 @@ def test_a_plan_finishes_after_a_worker_is_killed(driver, gate):
     driver.finish(process)
     assert [line["seed"] for line in driver.lines()] == [0, 1, 2]
     assert len(driver.starts()) == 4
+
+
+@pytest.mark.parametrize("driver", ["local"], indirect=True)
+def test_a_run_that_is_killed_twice_fails_and_the_next_goes_on(driver, gate):
+    (gate / "closed").touch()
+    process, killed = driver.start(seeds=(0, 1)), set()
+    for _ in range(2):
+        wait_for(lambda: set(driver.starts()) - killed)
+        (start,) = set(driver.starts()) - killed
+        os.kill(int(start.name.split("-")[2]), signal.SIGKILL)
+        killed.add(start)
+    (gate / "closed").unlink()
+    assert "killed twice" in process.communicate(timeout=240)[1]
+    assert (process.returncode, [line["seed"] for line in driver.lines()]) == (1, [1])
 
 
 def test_an_address_where_nothing_listens_is_refused_at_once(cli, tmp_path):
