@@ -19,7 +19,8 @@ from explainkit.methods.base import Method
 from explainkit.nn.backbones import GNN, GINLayer
 from explainkit.nn.inputs import NodeEmbedding
 from explainkit.nn.layers import Dropout, WideMLP
-from explainkit.training.loop import batch_losses, validate
+from explainkit.training.loop import validate
+from explainkit.training.steps import batch_losses
 
 
 class SumOfEmbeddings(nn.Module):

@@ -26,6 +26,7 @@ from torch_geometric.data import Batch, Data
 
 import explainkit
 from explainkit.data.graphs import Graphs
+from explainkit.data.padding import padded
 from explainkit.explainers.gnnexplainer import initial_masks
 from explainkit.explainers.runner import Runner
 from explainkit.methods import METHODS
@@ -33,14 +34,10 @@ from explainkit.methods.base import Method
 from explainkit.models.trained import TrainedModel
 from explainkit.nn.layers import Dropout
 from explainkit.runtime import hardware, resolve_device, tune_process
-from explainkit.training.loop import (
-    VALIDATION_NODES,
-    batch_losses,
-    make_optimiser,
-    train_epoch,
-    validate,
-)
+from explainkit.training.loop import train_epoch, validate, validation_batches
+from explainkit.training.replay import fastest_steps
 from explainkit.training.run import preset_values
+from explainkit.training.steps import Steps, batch_losses
 
 Work = Callable[[], object]
 MOLHIV = {"layers": 4, "separator_layers": 4, "width": 128, "batch_size": 256}
@@ -109,14 +106,18 @@ def header(*titles: str) -> None:
 
 
 def check_same_step(ours: Method, graphs: Graphs) -> None:
-    """Equal losses and gradients in training mode. Dropout is off, as its draws differ."""
-    ours = copy.deepcopy(ours).double().train()
+    """Equal losses and gradients in training mode. Noise is off wherever its draws would differ."""
+    ours, own_batch = copy.deepcopy(ours).double().train(), replace(graphs)
+    if graphs.device.type == "cuda":
+        own_batch = padded(graphs, len(graphs))
+        for part in (each for each in ours.modules() if isinstance(each, Method)):
+            part.config = replace(part.config, temperature=0)
     for dropout in (each for each in ours.modules() if isinstance(each, Dropout)):
         dropout.rate, dropout.scale = 0.0, 1.0
     twin = plain_pyg.plain_twin(ours)
     batch = plain_pyg.as_graphs(Batch.from_data_list(plain_pyg.data_list(graphs)))
     results = []
-    for method, each in ((ours, replace(graphs)), (twin, batch)):
+    for method, each in ((ours, own_batch), (twin, batch)):
         torch.manual_seed(0)
         terms = batch_losses(method, each)
         sum(terms.values()).backward()
@@ -143,11 +144,11 @@ def training_row(
     ours.start_training(first)
     check_same_step(ours, first)
     baseline = plain_pyg.Trainer(plain_pyg.plain_twin(ours), train, valid, device)
-    train, optimiser = train.to(device), make_optimiser(ours)
-    valid = list(valid.to(device).chunks(VALIDATION_NODES))
+    train, valid = train.to(device), validation_batches(valid.to(device))
+    steps, watchable = fastest_steps(ours.train(), device), Steps(ours)
 
     def step() -> None:
-        optimiser.minimise(sum(batch_losses(ours.train(), replace(first)).values()), 1e-3)
+        watchable.take(replace(first), 1e-3)
 
     def baseline_step() -> None:
         baseline.step(replace(first))
@@ -158,7 +159,7 @@ def training_row(
     baseline_step()
     memory = [peak_megabytes(work, device) for work in (step, baseline_step)]
     works = (
-        *(lambda: train_epoch(ours, optimiser, train, 0), lambda: validate(ours, valid)),
+        *(lambda: train_epoch(steps, train, 0), lambda: validate(ours, valid)),
         *(baseline.train_epoch, baseline.validate),
     )
     fast, fast_valid, slow, slow_valid, rates = in_turn(works, options)

@@ -1,3 +1,4 @@
+import copy
 import csv
 import time
 from functools import cache
@@ -5,18 +6,21 @@ from itertools import islice
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 from hypothesis import strategies as st
 from rdkit import Chem
 
-from explainkit.data.dataset import GraphArrays, pack
+from explainkit.data.dataset import Dataset, GraphArrays, Record, pack
 from explainkit.data.features import Features
 from explainkit.data.molecules import shipped_molecules
 from explainkit.data.task import Task
 from explainkit.methods import METHODS
+from explainkit.methods.base import batch_norms
 from explainkit.methods.presets import Setting
 
 ROOT = Path(__file__).parent.parent
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 TASKS = {
     "binary": Task("binary", ("y",), ((0, 1),)),
     "multiclass": Task("multiclass", ("y",), ((0, 1, 2),)),
@@ -70,6 +74,15 @@ def toy_graphs(count=8, kind="multiclass", seed=0):
     return packed(*arrays, y=labels)
 
 
+def toy_dataset(kind):
+    graphs = toy_graphs(72, kind)
+    splits = dict(
+        zip(("train", "valid", "test"), torch.arange(72).split([48, 12, 12]), strict=True)
+    )
+    records = [Record(f"g{i}") for i in range(72)]
+    return Dataset("toy", graphs, records, Features("graph", 3), TASKS[kind], splits)
+
+
 def make_method(name, kind="multiclass", preset="paper", domain="graphs", **settings):
     """A small, seeded method without dropout, for `toy_graphs`."""
     torch.manual_seed(0)
@@ -92,6 +105,23 @@ def reached(loss, module):
     parameters = [p for p in module.parameters() if p.requires_grad]
     gradients = torch.autograd.grad(loss, parameters, retain_graph=True, allow_unused=True)
     return any(g is not None and g.abs().sum() > 0 for g in gradients)
+
+
+def disturbed(module):
+    """In float64, and away from the initial ones and zeros that would hide a missing term."""
+    for parameter in module.double().parameters():
+        parameter.data += 0.3 * torch.randn_like(parameter)
+    return module
+
+
+def everything(module, run, *inputs):
+    """The output, all gradients and the running statistics of a seeded pass over a copy."""
+    module = copy.deepcopy(module)
+    torch.manual_seed(1)
+    out = run(module)
+    loss = (out * torch.linspace(-1, 2, out.numel()).view_as(out)).sum()
+    gradients = torch.autograd.grad(loss, [*inputs, *module.parameters()], materialize_grads=True)
+    return out, gradients, [(n.running_mean, n.running_var) for n in batch_norms(module)]
 
 
 @st.composite

@@ -15,6 +15,8 @@ from explainkit.data.sparse import Sparse, stable_order
 Columns = dict[str, Tensor]
 # The key in `node_data` of features that follow from the edges, and so do not survive a deletion.
 STRUCTURE = "_structure"
+# The key of 1 for each real node and 0 for filler, in graphs that are padded.
+REAL = "_real"
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,6 +97,18 @@ class Graphs:
         return Pairs(ends, of_edge, torch.searchsorted(ends[0].contiguous(), self.node_ptr))
 
     @cached_property
+    def padding(self) -> Padding | None:
+        """None unless the graphs hold filler, as only replayed training steps' batches do."""
+        if (real := self.node_data.get(REAL)) is None:
+            return None
+        return Padding(real, real.sum(), self.sum_nodes(real))
+
+    @cached_property
+    def real_sizes(self) -> Tensor:
+        """[G] nodes per graph without filler, but at least 1: what a mean divides by."""
+        return (self.sizes if self.padding is None else self.padding.sizes).clamp(min=1)
+
+    @cached_property
     def memo(self) -> dict[object, object]:
         """Index structures that several layers or passes over this batch share."""
         return {}
@@ -162,11 +176,8 @@ class Graphs:
         )
 
     def batches(self, size: int) -> Iterator[Graphs]:
-        """Consecutive batches of `size` graphs. A last, lone graph joins the batch before it."""
-        starts = list(range(0, len(self), size))
-        if size > 1 and len(starts) > 1 and len(self) - starts[-1] == 1:
-            starts.pop()
-        return self._slices([*starts, len(self)])
+        """Consecutive batches of `size` graphs."""
+        return self._slices(batch_bounds(len(self), size))
 
     def chunks(self, max_nodes: int) -> Iterator[Graphs]:
         """Consecutive batches of about `max_nodes` nodes, and at least one graph each."""
@@ -217,7 +228,23 @@ class Graphs:
 
     def mean_nodes(self, values: Tensor) -> Tensor:
         """[N] -> [G]; 0 for a graph without nodes."""
-        return self.sum_nodes(values) / self.sizes.clamp(min=1)
+        values = values if self.padding is None else values * self.padding.real
+        return self.sum_nodes(values) / self.real_sizes
+
+
+@dataclass(frozen=True, eq=False)
+class Padding:
+    """Which nodes of a padded batch are real.
+
+    Attributes:
+        real: [N] 1 or 0.
+        count: [] their sum.
+        sizes: [G] their sum in each graph.
+    """
+
+    real: Tensor
+    count: Tensor
+    sizes: Tensor
 
 
 @dataclass(frozen=True, eq=False)
@@ -264,6 +291,14 @@ def gather_ranges(ptr: Tensor, index: Tensor) -> tuple[Tensor, Tensor]:
     new_ptr = offsets(counts)
     shift = _repeated(ptr[index] - new_ptr[:-1], counts)
     return torch.arange(len(shift), device=ptr.device) + shift, new_ptr
+
+
+def batch_bounds(count: int, size: int) -> list[int]:
+    """Boundaries that cut `count` items into runs of `size`. A lone last item joins a run."""
+    starts = list(range(0, count, size))
+    if size > 1 and len(starts) > 1 and count - starts[-1] == 1:
+        starts.pop()
+    return [*starts, count]
 
 
 def chunk_bounds(sizes: Tensor, limit: int) -> list[int]:

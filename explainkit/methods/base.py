@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 from torch import Tensor, nn
 
@@ -65,6 +65,8 @@ class Method(nn.Module):
         super().__init__()
         self.config, self.features, self.task = config, features, task
         self.epoch = 0
+        # What the steps of an epoch put aside for `end_epoch`.
+        self.collected: list[Tensor] = []
         self.embedding = NodeEmbeddings(self.make_embedding() for _ in range(self.networks))
 
     @classmethod
@@ -191,6 +193,20 @@ class Separating(Method):
     def rest(self, graphs: Graphs, h: Tensor, out: Output) -> Tensor:
         """[G, d] the representation of what the rationale leaves out."""
         raise NotImplementedError
+
+
+REPLAYABLE: set[type[Method]] = set()
+Kind = TypeVar("Kind", bound=type[Method])
+
+
+def replayable(kind: Kind) -> Kind:
+    """Promise that a GPU may record this method's step and replay it. Subclasses do not inherit.
+
+    The step must ignore padding and read no value on the host. Only buffers and `resting` may
+    change it between epochs, and only `collected` may carry anything out of it.
+    """
+    REPLAYABLE.add(kind)
+    return kind
 
 
 def weighted(**terms: tuple[float, Any]) -> Losses:

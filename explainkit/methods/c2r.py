@@ -16,7 +16,15 @@ from torch import Tensor, nn
 from explainkit.data.features import Features
 from explainkit.data.graphs import Graphs
 from explainkit.data.task import Task
-from explainkit.methods.base import Losses, Method, Output, Separating, weighted
+from explainkit.methods.base import (
+    REPLAYABLE,
+    Losses,
+    Method,
+    Output,
+    Separating,
+    replayable,
+    weighted,
+)
 from explainkit.methods.clustering import k_means
 from explainkit.methods.config import Config, setting
 from explainkit.methods.node_mask import NodeMask
@@ -37,6 +45,7 @@ class CooperationConfig(Config):
     share_encoder: bool = setting(False, "the classifier reuses a network of the rationale module")
 
 
+@replayable
 class GumbelRationale(NodeMask):
     """C2R's own rationalization module (Eqs. 9-12 and 15)."""
 
@@ -69,7 +78,6 @@ class Cooperative(Method):
             self.classifier_embedding = self.make_embedding()
             self.classifier_encoder = self.make_gnn()
         self.own_predictor = self.make_predictor() if self.Inner.reads_rest else None
-        self._rests: list[Tensor] = []
 
     @classmethod
     def preset(cls, setting: Setting) -> dict[str, Any]:
@@ -92,8 +100,8 @@ class Cooperative(Method):
         own_losses = self.inner.losses(graphs, h, out)
         whole = self.whole(graphs, h, out)
         with torch.no_grad():
-            self._rests.append(self.inner.rest(graphs, h, out))
-        own = self.environment_of(self._rests[-1])
+            self.collected.append(self.inner.rest(graphs, h, out).detach())
+        own = self.environment_of(self.collected[-1])
         moved = self.generate(whole, self.other_environment(own))
         return own_losses | weighted(
             rationale=(self.Inner.reads_rest, lambda: self.task.loss(out.logits, y)),
@@ -160,7 +168,7 @@ class Cooperative(Method):
         super().start_training(graphs)
         for batch in graphs.batches(max(self.config.batch_size, 256)):
             h = self.embed(batch)
-            self._rests.append(self.inner.rest(batch, h, self(batch, h)))
+            self.collected.append(self.inner.rest(batch, h, self(batch, h)))
         self._induce_environments()
 
     def start_epoch(self, epoch: int) -> None:
@@ -179,7 +187,7 @@ class Cooperative(Method):
 
     def _induce_environments(self) -> None:
         """Eq. 14, on the non-rationales of all training graphs as the steps computed them."""
-        rests, self._rests = torch.cat(self._rests), []
+        rests, self.collected = torch.cat(self.collected), []
         self.centres.copy_(k_means(rests, self.config.environments)[0])
 
 
@@ -190,7 +198,8 @@ def cooperative(inner: type[Separating]) -> type[Cooperative]:
         f"{name}Config", [], bases=(CooperationConfig, inner.Config), frozen=True
     )
     members = {"Inner": inner, "Config": config, "no_regression": inner.no_regression}
-    return type(name, (Cooperative,), members)
+    kind = type(name, (Cooperative,), members)
+    return replayable(kind) if inner in REPLAYABLE else kind
 
 
 C2R = cooperative(GumbelRationale)

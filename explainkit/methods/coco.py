@@ -8,9 +8,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from explainkit.data.features import Features
 from explainkit.data.graphs import Graphs
+from explainkit.data.task import Task
 from explainkit.errors import ExplainkitError
-from explainkit.methods.base import Losses, Output, weighted
+from explainkit.methods.base import Losses, Output, replayable, weighted
 from explainkit.methods.config import setting
 from explainkit.methods.node_mask import NodeMask, NodeMaskConfig
 from explainkit.methods.presets import Setting
@@ -32,10 +34,17 @@ class CoCoConfig(NodeMaskConfig):
             raise ExplainkitError("The setting window_low exceeds window_high. Lower it.")
 
 
+@replayable
 class CoCo(NodeMask):
     """L = L_R + alpha L_M + beta L_P (Eq. 13)."""
 
     Config = CoCoConfig
+    lower_percentile: Tensor
+
+    def __init__(self, config: CoCoConfig, features: Features, task: Task) -> None:
+        super().__init__(config, features, task)
+        low = torch.tensor(config.window_low, dtype=torch.float64)
+        self.register_buffer("lower_percentile", low, persistent=False)
 
     @classmethod
     def preset(cls, setting: Setting) -> dict[str, Any]:
@@ -83,23 +92,26 @@ class CoCo(NodeMask):
         losses = self.task.entry_losses(mixed, y[:, None])
         return self.task.labelled_mean(losses * weights[:, :, None], y[:, None])
 
-    def hard_window(self, rationale: Tensor, rest: Tensor) -> Tensor:
-        """Eq. 12: [G, K] the non-rationales whose hardness cos(r_i, e_j) is in the window."""
-        config, count = self.config, len(rest)
+    def start_epoch(self, epoch: int) -> None:
+        super().start_epoch(epoch)
+        config = self.config
         span = config.window_high - config.window_low
-        low = config.window_low + span * self.epoch / config.epochs
-        end = max(math.floor(count * config.window_high / 100), 1)
-        start = min(math.floor(count * low / 100), end - 1)
+        self.lower_percentile.fill_(config.window_low + span * epoch / config.epochs)
+
+    def hard_rivals(self, rationale: Tensor, rest: Tensor) -> Tensor:
+        """Eq. 12: [G] random non-rationales whose hardness cos(r_i, e_j) is in the window."""
+        count = len(rest)
+        end = max(math.floor(count * self.config.window_high / 100), 1)
+        start = (count * self.lower_percentile / 100).long().clamp(max=end - 1)
+        ranks = start + _random_below(end - start, len(rationale))
         # Eq. 11's softmax keeps the order of the cosines, and only their order matters here.
-        return _cosines(rationale, rest).argsort(dim=1, stable=True)[:, start:end]
+        return _cosines(rationale, rest).argsort(dim=1, stable=True).gather(1, ranks[:, None])[:, 0]
 
     def order_loss(self, out: Output, rest: Tensor, y: Tensor) -> Tensor:
         """Eq. 8: -log sigmoid(score(r_i) - score(e_j)), both scored for graph i's label."""
         assert out.rationale is not None
         if self.config.order_sampling == "hard":
-            window = self.hard_window(out.rationale, rest)
-            pick = torch.randint(window.shape[1], (len(rest), 1), device=rest.device)
-            rivals = window.gather(1, pick)[:, 0]
+            rivals = self.hard_rivals(out.rationale, rest)
         else:
             rivals = torch.randint(len(rest), (len(rest),), device=rest.device)
         # One batch for both sides: normalised apart, their difference would be erased.
@@ -107,6 +119,13 @@ class CoCo(NodeMask):
         others = others.index_select(0, rivals)
         margin = self.task.label_score(own, y) - self.task.label_score(others, y)
         return self.task.labelled_mean(-F.logsigmoid(margin), y)
+
+
+def _random_below(limit: Tensor, count: int) -> Tensor:
+    """[count] uniform whole numbers. A replayed step cannot read `limit` on the host."""
+    if limit.is_cpu:
+        return torch.randint(int(limit), (count,), device=limit.device)
+    return torch.randint(2**31, (count,), device=limit.device) % limit
 
 
 def _cosines(first: Tensor, second: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from explainkit.data.features import Features
 from explainkit.data.graphs import Graphs
 from explainkit.data.task import Task
-from explainkit.methods.base import Losses, Output, frozen, weighted
+from explainkit.methods.base import Losses, Output, frozen, replayable, weighted
 from explainkit.methods.config import setting
 from explainkit.methods.grea import ALTERNATING
 from explainkit.methods.node_mask import NodeMask, NodeMaskConfig
@@ -46,6 +46,7 @@ def upper_estimate(scores: Tensor) -> Tensor:
     return scores.diagonal().mean() - scores.mean()
 
 
+@replayable
 class DARE(NodeMask):
     """The critic maximises I_NCE, and the model minimises l + lambda_MI CLUB_NCE + L_sp.
 

@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from explainkit.data.graphs import Graphs
-from explainkit.methods.base import Losses, Output, weighted
+from explainkit.methods.base import Losses, Output, replayable, weighted
 from explainkit.methods.config import setting
 from explainkit.methods.node_mask import NodeMask, NodeMaskConfig
 from explainkit.methods.presets import Setting
@@ -21,6 +21,7 @@ class GREAConfig(NodeMaskConfig):
     replacement_weight: float = setting(1.0, "weight of the loss on r_i + e_j")
 
 
+@replayable
 class GREA(NodeMask):
     """L = l(f(r_i), y_i) + mean over all i and j of l(f(r_i + e_j), y_i) + L_sp."""
 

@@ -50,6 +50,7 @@ class NodeMask(Separating):
 
     Config = NodeMaskConfig
     networks = 2
+    prior_rate: Tensor
 
     def __init__(self, config: NodeMaskConfig, features: Features, task: Task) -> None:
         super().__init__(config, features, task)
@@ -62,6 +63,8 @@ class NodeMask(Separating):
         )
         self.encoder = self.make_gnn()
         self.predictor = self.make_predictor(fused=True)
+        rate = torch.tensor(self._prior_rate(), dtype=torch.float64)
+        self.register_buffer("prior_rate", rate, persistent=False)
 
     @classmethod
     def preset(cls, setting: Setting) -> dict[str, Any]:
@@ -91,7 +94,7 @@ class NodeMask(Separating):
         config = self.config
         for_separator, for_encoder = h.chunk(2, 1)
         context = self.separator(for_separator, graphs, edge_weight)
-        logits = run_head(self.scorer, context).squeeze(1)
+        logits = run_head(self.scorer, context, graphs.padding).squeeze(1)
         mask = scores = logits.sigmoid()
         if self.training:
             mask = self.training_mask(graphs, logits)
@@ -145,7 +148,7 @@ class NodeMask(Separating):
             ),
             prior=(
                 config.prior_weight * shaping,
-                lambda: self.prior_penalty(out.kept["mask_logits"]),
+                lambda: self.prior_penalty(graphs, out.kept["mask_logits"]),
             ),
             smoothness=(config.smoothness_weight * shaping, lambda: self.roughness(graphs, out)),
             original=(
@@ -158,22 +161,33 @@ class NodeMask(Separating):
         """The mean over graphs of |mean mask - target| (C2R's Eq. 15)."""
         return (graphs.mean_nodes(mask) - self.config.size_target).abs().mean()
 
-    def prior_penalty(self, logits: Tensor) -> Tensor:
+    def prior_penalty(self, graphs: Graphs, logits: Tensor) -> Tensor:
         """Cross-entropy from the target rate to each node's. Its gradient survives saturation."""
-        config = self.config
-        early = max(1 - self.epoch / self._warmup_epochs, 0) if self._warmup_epochs else 0
-        rate = config.size_target + early * (_FIRST_PRIOR - config.size_target)
-        return F.binary_cross_entropy_with_logits(logits, torch.full_like(logits, rate))
+        rates = self.prior_rate.to(logits.dtype).expand_as(logits)
+        if (padding := graphs.padding) is None:
+            return F.binary_cross_entropy_with_logits(logits, rates)
+        total = F.binary_cross_entropy_with_logits(logits, rates, padding.real, reduction="sum")
+        return total / padding.count
 
     @staticmethod
     def roughness(graphs: Graphs, out: Output) -> Tensor:
         assert out.node_scores is not None
         source, destination = at_ends(out.node_scores, graphs)
-        return (source - destination).square().sum() / max(graphs.num_edges, 1)
+        # Filler edges are loops, which add nothing to the total.
+        total = (source - destination).square().sum()
+        if graphs.padding is None:
+            return total / max(graphs.num_edges, 1)
+        return total / graphs.padding.real[graphs.edge_index[0]].sum().clamp(min=1)
 
-    @property
-    def _warmup_epochs(self) -> float:
-        return float(self.config.prior_warmup * self.config.epochs)
+    def start_epoch(self, epoch: int) -> None:
+        super().start_epoch(epoch)
+        self.prior_rate.fill_(self._prior_rate())
+
+    def _prior_rate(self) -> float:
+        config = self.config
+        warmup = config.prior_warmup * config.epochs
+        early = max(1 - self.epoch / warmup, 0) if warmup else 0
+        return float(config.size_target + early * (_FIRST_PRIOR - config.size_target))
 
     @property
     def separator_trains(self) -> bool:

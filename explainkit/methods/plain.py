@@ -5,10 +5,11 @@ from torch import Tensor
 from explainkit.data.features import Features
 from explainkit.data.graphs import Graphs
 from explainkit.data.task import Task
-from explainkit.methods.base import Method, Output
+from explainkit.methods.base import Method, Output, replayable
 from explainkit.methods.config import Config
 
 
+@replayable
 class Plain(Method):
     has_rationale = False
 

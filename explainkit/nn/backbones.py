@@ -47,7 +47,7 @@ class GINLayer(nn.Module):
         self, h: Tensor, graphs: Graphs, weight: Tensor | None, then: Layers = ()
     ) -> Tensor:
         combined = torch.addcmul(self.messages(h, graphs, weight), h, 1 + self.eps)
-        return run_folded([*self.mlp, *then], combined)
+        return run_folded([*self.mlp, *then], combined, graphs.padding)
 
     def is_standard(self, then: Layers) -> bool:
         """Whether `fused` computes what the modules would: nobody has changed or hooked them."""
@@ -96,7 +96,7 @@ class GCNLayer(nn.Module):
     ) -> Tensor:
         g = self.linear(h)
         own = self.activation(g + self.root) / (graphs.in_degree + 1)[:, None]
-        return run_folded([*then], self.messages(g, graphs, weight) + own)
+        return run_folded([*then], self.messages(g, graphs, weight) + own, graphs.padding)
 
 
 class GNN(nn.Module):
@@ -137,7 +137,7 @@ class GNN(nn.Module):
         """[N, d] -> [N, d]. `edge_weight` [E] scales each message, in every layer."""
         scale = cast(GINLayer | GCNLayer, self.layers[0]).edge_scale(graphs)
         weight = product(scale, edge_weight)
-        fusing = self.training and self.fusable and can_fuse(h)
+        fusing = self.training and self.fusable and can_fuse(h) and graphs.padding is None
         for layer, after in cast(Any, zip(self.layers, self.after, strict=True)):
             if not (fusing and isinstance(layer, GINLayer) and layer.is_standard(after)):
                 h = layer(h, graphs, weight, after) + h

@@ -11,8 +11,9 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
+from explainkit.data.graphs import Padding
 from explainkit.data.sparse import Sparse
-from explainkit.nn.layers import BatchNorm, Dropout, WideMLP
+from explainkit.nn.layers import BatchNorm, Dropout, WideMLP, run_folded
 
 WIDE_MLP_KINDS = (nn.Linear, BatchNorm, nn.ReLU, Dropout, nn.Linear)
 _keep_where_above = torch.ops.aten.threshold_backward.grad_input
@@ -134,8 +135,10 @@ class _Layer(torch.autograd.Function):
         return None, grad_h, grad_weight, grad_table, grad_eps, *inner_grads, *outer_grads
 
 
-def run_head(head: nn.Module, h: Tensor) -> Tensor:
+def run_head(head: nn.Module, h: Tensor, padding: Padding | None = None) -> Tensor:
     """`head(h)` for `h` [R, d], fused if it can be."""
+    if padding is not None and isinstance(head, WideMLP):
+        return run_folded([*head], h, padding)
     if not (can_fuse(h) and is_standard_head(head)):
         return cast(Tensor, head(h))
     first, norm, _, dropout, second = cast(WideMLP, head)

@@ -23,6 +23,16 @@ def table_starts(categories: tuple[int, ...]) -> Tensor:
     return torch.tensor([0, *accumulate(categories)][:-1], dtype=torch.long)
 
 
+def multi_hot(rows: Tensor, table: Tensor) -> Tensor:
+    """[R, columns] -> [R, len(table)], whose product with `table` adds up the named rows."""
+    return table.new_zeros(len(rows), len(table)).scatter_(1, rows, 1)
+
+
+def prefers_dense(table: Tensor) -> bool:
+    """On a GPU, the sparse product's gradient would add up a common row's uses one by one."""
+    return not table.is_cpu
+
+
 class NodeEmbedding(nn.Module):
     """[N, width]: categories are looked up and added; real values are mapped linearly."""
 
@@ -72,7 +82,9 @@ class NodeEmbedding(nn.Module):
 
     def forward(self, graphs: Graphs) -> Tensor:
         parts = []
-        if self.table is not None:
+        if self.table is not None and self.table.requires_grad and prefers_dense(self.table):
+            parts.append(multi_hot(self._rows(graphs), self.table) @ self.table)
+        elif self.table is not None:
             if self._lookup_key not in graphs.memo:
                 lookups = Sparse.from_lookups(self._rows(graphs), len(self.table))
                 graphs.memo[self._lookup_key] = lookups

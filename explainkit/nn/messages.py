@@ -12,7 +12,7 @@ from explainkit.data.features import Features
 from explainkit.data.graphs import Graphs
 from explainkit.data.sparse import Sparse
 from explainkit.nn.fused import Routes
-from explainkit.nn.inputs import category_table, table_starts
+from explainkit.nn.inputs import category_table, multi_hot, prefers_dense, table_starts
 from explainkit.nn.twins import Twins
 
 MOST_EDGE_TYPES = 512
@@ -46,13 +46,20 @@ class Messages(nn.Module):
         """[N, d], [E] -> [N, d]."""
         if self.table is None and self.linear is None:
             return graphs.adjacency.multiply(self.activation(h), weight)
+        assert graphs.edge_attr is not None
         gather, scatter = self._incidence(graphs)
-        if self.table is not None:
+        if self.table is None:
+            assert self.linear is not None
+            messages = gather.multiply(h) + self.linear(graphs.edge_attr.to(h.dtype))
+        elif prefers_dense(self.table):
+            if "edge categories" not in graphs.memo:
+                rows = graphs.edge_attr + self.starts
+                graphs.memo["edge categories"] = multi_hot(rows, self.table)
+            categories = cast(Tensor, graphs.memo["edge categories"])
+            messages = torch.addmm(gather.multiply(h), categories, self.table)
+        else:
             table = self.type_columns @ self.table if self.by_type else self.table
             messages = gather.multiply(torch.cat([h, table]))
-        else:
-            assert self.linear is not None and graphs.edge_attr is not None
-            messages = gather.multiply(h) + self.linear(graphs.edge_attr.to(h.dtype))
         return scatter.multiply(self.activation(messages), weight)
 
     def _incidence(self, graphs: Graphs) -> tuple[Sparse, Sparse]:
@@ -60,7 +67,7 @@ class Messages(nn.Module):
         if "incidence" not in graphs.memo:
             nodes, (source, destination) = graphs.num_nodes, graphs.edge_index
             lookups, table_size = source[:, None], nodes
-            if self.table is not None:
+            if self.table is not None and not prefers_dense(self.table):
                 assert graphs.edge_attr is not None
                 if self.by_type:
                     rows = self._types(graphs.edge_attr)[:, None]

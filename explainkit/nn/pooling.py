@@ -18,9 +18,11 @@ def pool(kind: str, h: Tensor, graphs: Graphs, mask: Tensor | None = None) -> Te
     "norm" is the 4-norm of the positive parts. Like the maximum it barely grows with the graph,
     but it is smooth, so equal atoms get equal gradients.
     """
+    if graphs.padding is not None:
+        mask = graphs.padding.real if mask is None else mask * graphs.padding.real
     if kind in ("sum", "mean"):
         total = graphs.membership.multiply(h, mask)
-        return total if kind == "sum" else total / graphs.sizes.clamp(min=1)[:, None]
+        return total if kind == "sum" else total / graphs.real_sizes[:, None]
     # DeepLIFT watches the operations through a function mode, so it needs them one by one.
     if kind == "norm" and not has_torch_function((h,)):
         norm: Tensor = _FourNorm.apply(h.relu(), mask, graphs)

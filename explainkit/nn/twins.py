@@ -79,9 +79,7 @@ def normalise_twins(h: Tensor, norm: BatchNorm, twins: Twins) -> Tensor:
     centred = h - mean
     variance = shares @ centred.square()
     if norm.tracking:
-        assert norm.running_mean is not None and norm.running_var is not None and norm.momentum
-        norm.running_mean.data.lerp_(mean.detach(), norm.momentum)
-        norm.running_var.data.lerp_(variance.detach() * rows / (rows - 1), norm.momentum)
+        norm.track(mean, variance * rows / (rows - 1))
     return torch.addcmul(norm.bias, centred, norm.weight * (variance + norm.eps).rsqrt())
 
 

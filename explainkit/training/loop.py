@@ -11,14 +11,14 @@ import torch
 from torch import Tensor
 
 from explainkit.data.graphs import Graphs
-from explainkit.methods.base import Losses, Method, frozen, untracked
+from explainkit.methods.base import Method, frozen
 from explainkit.metrics.prediction import main_metric, with_thresholds
-from explainkit.nn.twins import mark_looked_up
 from explainkit.progress import Advance, progress
-from explainkit.runtime import derive_seed, seeded
-from explainkit.training.optimiser import FlatAdam
+from explainkit.runtime import derive_seed, node_budget, seeded
+from explainkit.training.replay import fastest_steps
+from explainkit.training.steps import Steps
 
-VALIDATION_NODES = 8192
+_VALIDATION_NODES_ON_CPU = 8192
 
 
 class Diverged(Exception):
@@ -47,22 +47,20 @@ def fit(
     after_epoch: Callable[[TrainingState], None] = lambda state: None,
 ) -> None:
     """Train from `state` on prepared graphs, updating it after every epoch."""
-    config = method.config
-    optimiser = make_optimiser(method)
+    config, steps = method.config, fastest_steps(method, train.device)
     if state.weights is not None and state.optimiser is not None:
         method.load_state_dict(state.weights)
-        optimiser.load_state_dict(state.optimiser)
+        steps.optimiser.load_state_dict(state.optimiser)
     else:
         with seeded(derive_seed(seed, "start"), train.device):
             method.train().start_training(train)
 
-    # Cut once, so that each keeps its sparse matrices from epoch to epoch.
-    valid_batches = list(valid.chunks(VALIDATION_NODES))
+    valid_batches = validation_batches(valid)
     with progress("Training", config.epochs, len(state.history)) as advance:
         while not state.finished:
             epoch, started = len(state.history), time.perf_counter()
             with seeded(derive_seed(seed, epoch), train.device):
-                terms = train_epoch(method, optimiser, train, epoch, advance)
+                terms = train_epoch(steps, train, epoch, advance)
             figures, logits = validate(method, valid_batches)
             loss = sum(terms.values())
             if not (math.isfinite(loss) and logits.isfinite().all()):
@@ -71,8 +69,8 @@ def fit(
             state.history.append(
                 {"epoch": epoch + 1, "loss": loss, "terms": terms, "seconds": seconds} | figures
             )
-            state.weights = {k: v.to("cpu", copy=True) for k, v in method.state_dict().items()}
-            state.optimiser = optimiser.state_dict()
+            state.weights = _copied_weights(method, train.device)
+            state.optimiser = steps.optimiser.state_dict()
             keep, state.finished = _judge(method, state.history)
             if keep:
                 state.best_epoch, state.best_weights = epoch, state.weights
@@ -82,44 +80,35 @@ def fit(
             advance(0, _status(method, state.history[-1]))
 
 
-def make_optimiser(method: Method) -> FlatAdam:
-    return FlatAdam(method.parameters(), method.config.weight_decay, method.config.clip_norm)
+def _copied_weights(method: Method, device: torch.device) -> dict[str, Tensor]:
+    """On the CPU, after one wait for a GPU instead of one for each tensor."""
+    weights = {k: v.to("cpu", non_blocking=True, copy=True) for k, v in method.state_dict().items()}
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+    return weights
 
 
 def train_epoch(
-    method: Method,
-    optimiser: FlatAdam,
+    steps: Steps,
     graphs: Graphs,
     epoch: int,
     advance: Advance = lambda amount=1, status=None: None,
 ) -> dict[str, float]:
     """One shuffled pass. Returns each loss term's mean."""
-    config = method.config
+    method, config = steps.method, steps.method.config
     method.train().start_epoch(epoch)
     shuffled = graphs.take(torch.randperm(len(graphs), device="cpu"))
     totals: dict[str, list[Tensor]] = defaultdict(list)
     seen = 0
     with frozen(*method.resting()):
-        for batch in shuffled.batches(config.batch_size):
+        for batch in steps.batches(shuffled):
             seen += len(batch)
             step_size = _step_size(config, (epoch + seen / len(graphs)) / config.epochs)
-            terms = batch_losses(method, batch)
-            optimiser.minimise(torch.stack(list(terms.values())).sum(), step_size)
-            for name, term in terms.items():
-                totals[name].append(term.detach())
+            for name, term in steps.take(batch, step_size).items():
+                totals[name].append(term)
             advance(len(batch) / len(graphs))
     method.end_epoch()
     return {name: float(torch.stack(terms).mean()) for name, terms in totals.items()}
-
-
-def batch_losses(method: Method, batch: Graphs) -> Losses:
-    h = method.embed(batch)
-    # Only the package's own methods, for which tests show that the promise holds.
-    if type(method).__module__.startswith("explainkit."):
-        mark_looked_up(h, batch)
-    out = method(batch, h)
-    with untracked(method.head_norms):
-        return method.losses(batch, h, out)
 
 
 def _step_size(config: Any, done: float) -> float:
@@ -128,6 +117,12 @@ def _step_size(config: Any, done: float) -> float:
         return float(config.learning_rate)
     decay = 0.01 + 0.99 * (1 + math.cos(math.pi * done)) / 2
     return float(config.learning_rate * min(done / 0.03, 1) * decay)
+
+
+def validation_batches(graphs: Graphs) -> list[Graphs]:
+    """Cut once, so that each keeps its sparse matrices from epoch to epoch."""
+    on_cpu = graphs.device.type == "cpu"
+    return list(graphs.chunks(_VALIDATION_NODES_ON_CPU if on_cpu else node_budget(graphs.device)))
 
 
 @torch.no_grad()

@@ -36,16 +36,15 @@ class FlatAdam:
         self._work, self._mean, self._square = buffers
         self._work_parts = self._parts(self._work)
 
-    def minimise(self, loss: Tensor, step_size: float) -> None:
-        """One step. A parameter that `loss` does not reach stays as it is, with its moments."""
+    def gather(self, loss: Tensor) -> list[int]:
+        """Keep the clipped and decayed gradients. Returns the numbers of the parameters reached."""
         self._allocate()
         trainable = [i for i, parameter in enumerate(self.parameters) if parameter.requires_grad]
         found = torch.autograd.grad(
             loss, [self.parameters[i] for i in trainable], allow_unused=True
         )
         gradients = {i: each for i, each in zip(trainable, found, strict=True) if each is not None}
-        parameters = [self.parameters[i] for i in gradients]
-        work = [self._work_parts[i] for i in gradients]
+        parameters, work = self._with_work(gradients)
         with torch.no_grad():
             self._work.zero_()
             torch._foreach_copy_(work, list(gradients.values()))
@@ -53,9 +52,17 @@ class FlatAdam:
                 self._work.mul_((self.clip_norm / (self._work.norm() + 1e-6)).clamp_(max=1))
             if self.weight_decay:
                 torch._foreach_add_(work, parameters, alpha=self.weight_decay)
-            for span, step in self._advance(gradients.keys()):
-                self._turn_into_update(span, step, step_size)
-            torch._foreach_sub_(parameters, work)
+        return list(gradients)
+
+    @torch.no_grad()
+    def update(self, reached: Collection[int], step_size: float) -> None:
+        """One step after `gather`. Other parameters stay as they are, with their moments."""
+        for span, step in self._advance(set(reached)):
+            self._turn_into_update(span, step, step_size)
+        torch._foreach_sub_(*self._with_work(reached))
+
+    def _with_work(self, numbers: Collection[int]) -> tuple[list[Tensor], list[Tensor]]:
+        return [self.parameters[i] for i in numbers], [self._work_parts[i] for i in numbers]
 
     def _advance(self, reached: Collection[int]) -> list[tuple[slice, int]]:
         """Count a step. Returns the stretches of the buffers that share a step number."""

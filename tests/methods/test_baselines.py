@@ -14,7 +14,8 @@ from torch_geometric.nn import GCNConv
 
 from explainkit.methods.dare import lower_bound, upper_estimate
 from explainkit.methods.masks import reverse_edges, top_edges
-from explainkit.training.loop import make_optimiser, train_epoch
+from explainkit.training.loop import train_epoch
+from explainkit.training.steps import Steps
 from tests.helpers import make_method, reached, step, toy_graphs
 
 GRAPHS = toy_graphs(6)
@@ -92,14 +93,14 @@ def test_grea_replaces_every_environment_and_alternates():
     nodes = method.encoder(h[:, 8:], GRAPHS).split(GRAPHS.sizes.tolist())
     assert_close(r + e, torch.stack([part.sum(0) for part in nodes]))
 
-    optimiser = make_optimiser(method)
+    steps = Steps(method)
     separator, others = (
         {"embedding.0", "separator", "scorer"},
         {"embedding.1", "encoder", "predictor"},
     )
     for epoch, expected in ((0, separator), (1, others), (4, separator)):
         before = {name: p.clone() for name, p in method.named_parameters()}
-        terms = train_epoch(method, optimiser, GRAPHS, epoch)
+        terms = train_epoch(steps, GRAPHS, epoch)
         changed = [
             name for name, p in method.named_parameters() if not torch.equal(p, before[name])
         ]

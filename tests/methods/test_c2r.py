@@ -94,7 +94,7 @@ def test_tuned_terms_by_hand():
     for epoch, rate in ((0, 0.8), (1, 0.5), (3, 0.2)):
         method.start_epoch(epoch)
         second = -rate * math.log(0.75) - (1 - rate) * math.log(0.25)
-        assert float(method.prior_penalty(logits)) == approx((math.log(2) + second) / 2)
+        assert float(method.prior_penalty(GRAPHS, logits)) == approx((math.log(2) + second) / 2)
     scores = torch.zeros(GRAPHS.num_nodes).index_fill(0, torch.tensor([0]), 0.5)
     roughness = method.roughness(GRAPHS, Output(logits, scores))
     assert float(roughness) == approx(4 * 0.25 / GRAPHS.num_edges)

@@ -56,12 +56,14 @@ def test_partial_order_loss_by_hand(kind, y, margins):
 
 
 def test_the_window_hardens_linearly_and_never_empties():
+    torch.manual_seed(0)
     angles = torch.linspace(3, 0, 10)
     rest = torch.stack([angles.cos(), angles.sin()], 1)
     method = coco(epochs=4)
     for epoch, window in ((0, range(1, 9)), (2, range(5, 9)), (4, [8])):
         method.start_epoch(epoch)
-        assert method.hard_window(RATIONALE[:1], rest)[0].tolist() == list(window)
+        rivals = method.hard_rivals(RATIONALE[:1].expand(300, 2), rest)
+        assert set(rivals.tolist()) == set(window)
 
 
 def test_random_sampling_leaves_the_window():

@@ -7,13 +7,20 @@ import torch
 from torch.testing import assert_close
 
 import explainkit
-from explainkit.data.dataset import Dataset, Record
-from explainkit.data.features import Features
 from explainkit.methods import METHODS
 from explainkit.metrics.prediction import prediction_metrics
 from explainkit.nn.backbones import GNN
 from explainkit.training.checkpoint import Checkpoint
-from tests.helpers import TASKS, make_method, packed, reached, step, toy_graphs, undirected
+from tests.helpers import (
+    TASKS,
+    make_method,
+    packed,
+    reached,
+    step,
+    toy_dataset,
+    toy_graphs,
+    undirected,
+)
 
 NAMES = METHODS.names()
 CASES = [
@@ -26,15 +33,6 @@ STYLES = [("paper", "graphs", "gin"), ("tuned", "graphs", "gcn"), ("tuned", "mol
 SMALL = {"width": 16, "batch_size": 16, "learning_rate": 0.02, "structural_features": False}
 # The toy values do not add up over nodes, as the sum pooling of tuned regression assumes.
 SMALL["pooling"] = "norm"
-
-
-def toy_dataset(kind):
-    graphs = toy_graphs(72, kind)
-    splits = dict(
-        zip(("train", "valid", "test"), torch.arange(72).split([48, 12, 12]), strict=True)
-    )
-    records = [Record(f"g{i}") for i in range(72)]
-    return Dataset("toy", graphs, records, Features("graph", 3), TASKS[kind], splits)
 
 
 class Interrupted(Exception):
@@ -141,15 +139,3 @@ def test_no_tensor_is_made_on_the_default_device(name, preset, domain, backbone)
     with torch.device("meta"):
         model = explainkit.train(name, data, device="cpu", **options)
         assert model.outputs(data.graphs).isfinite().all()
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-@pytest.mark.parametrize("name", NAMES)
-def test_a_model_trained_on_cuda_gives_the_same_results_on_cpu(name, tmp_path):
-    data, path = toy_dataset("multiclass"), tmp_path / "ckpt.pt"
-    model = explainkit.train(name, data, epochs=3, out=path, device="auto")
-    on_cpu = explainkit.load(path, device="cpu")
-    assert model.device.type == "cuda"
-    assert_close(on_cpu.outputs(data.graphs), model.outputs(data.graphs), atol=1e-3, rtol=1e-3)
-    for each in (model, on_cpu):
-        assert not explainkit.evaluate(each, data, limit=4)["declined"]

@@ -23,30 +23,13 @@ from explainkit.nn.backbones import GNN
 from explainkit.nn.layers import Dropout, wide_mlp
 from explainkit.nn.pooling import pool
 from explainkit.nn.twins import find_twins
-from explainkit.training.loop import batch_losses
 from explainkit.training.optimiser import FlatAdam
-from tests.helpers import packed
+from explainkit.training.steps import batch_losses
+from tests.helpers import disturbed, everything, packed
 
 SMILES = ("C/C=C/c1ccccc1", "C", "N#C[C@H](F)O", "CCCCCC", "Cc1ccccc1", "[Na+].[Cl-]")
 MOLECULES = packed(*(ogb_graph(parse_smiles(smiles)) for smiles in SMILES))
 BINARY = Task("binary", ("y",), ((0, 1),))
-
-
-def disturbed(module):
-    """In float64, and away from the initial ones and zeros that would hide a missing term."""
-    for parameter in module.double().parameters():
-        parameter.data += 0.3 * torch.randn_like(parameter)
-    return module
-
-
-def everything(module, run, *inputs):
-    """The output, all gradients and the running statistics of a seeded pass over a copy."""
-    module = copy.deepcopy(module)
-    torch.manual_seed(1)
-    out = run(module)
-    loss = (out * torch.linspace(-1, 2, out.numel()).view_as(out)).sum()
-    gradients = torch.autograd.grad(loss, [*inputs, *module.parameters()], materialize_grads=True)
-    return out, gradients, [(n.running_mean, n.running_var) for n in batch_norms(module)]
 
 
 @pytest.fixture
@@ -161,7 +144,7 @@ def test_flat_adam_trains_a_lazy_module():
     layer = torch.nn.LazyLinear(1)
     optimiser = FlatAdam(layer.parameters())
     loss, before = layer(torch.ones(1, 3)).sum(), layer.weight.clone()
-    optimiser.minimise(loss, 0.1)
+    optimiser.update(optimiser.gather(loss), 0.1)
     assert_close(layer.weight, before - 0.1)
 
 
@@ -208,7 +191,7 @@ def test_flat_adam_equals_pytorchs_and_resumes_from_its_state(reached, weight_de
     flat = FlatAdam(ours, weight_decay, clip_norm)
     adam = torch.optim.Adam(theirs, 0.1, weight_decay=weight_decay)
     for step, used in enumerate(reached):
-        flat.minimise(sum(ours[i].sin().sum() for i in used), 0.1)
+        flat.update(flat.gather(sum(ours[i].sin().sum() for i in used)), 0.1)
         adam.zero_grad()
         sum(theirs[i].sin().sum() for i in used).backward()
         if clip_norm:
