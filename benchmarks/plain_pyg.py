@@ -72,7 +72,9 @@ class Encoder(nn.Module):
         )
         self.after, self.saturating = ours.after, method.config.aggregation == "saturating"
 
-    def forward(self, h: Tensor, graphs: Graphs | Data, weight: Tensor | None = None) -> Tensor:
+    def forward(
+        self, h: Tensor, graphs: Graphs | Data, weight: Tensor | None = None, _mask: object = None
+    ) -> Tensor:
         edge_index = graphs.edge_index
         if self.saturating:
             scale = 4 / (4 + degree(edge_index[1], len(h))[edge_index[1]])

@@ -144,8 +144,13 @@ class Method(nn.Module):
             standardise=config.standardise,
         )
 
-    def make_gnn(self, layers: int | None = None, backbone: str | None = None) -> GNN:
-        """A backbone as the settings describe it: `gnn(h, graphs, edge_weight)` -> [N, d]."""
+    def make_gnn(
+        self, layers: int | None = None, backbone: str | None = None, *, local: bool = False
+    ) -> GNN:
+        """A backbone as the settings describe it: `gnn(h, graphs, edge_weight)` -> [N, d].
+
+        A `local` one never has a virtual node.
+        """
         config = self.config
         return GNN(
             self.features,
@@ -155,6 +160,7 @@ class Method(nn.Module):
             norm=config.norm,
             aggregation=config.aggregation,
             dropout=config.dropout,
+            virtual_node=config.virtual_node and not local,
         )
 
     def make_predictor(

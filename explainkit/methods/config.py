@@ -41,6 +41,7 @@ class Config:
         "sum", "how GIN combines messages", choices=("sum", "mean", "saturating")
     )
     pooling: str = setting("mean", "readout", choices=("mean", "sum", "max", "norm"))
+    virtual_node: bool = setting(False, "between layers, each node learns of its whole graph")
     two_way: bool = setting(False, "pass messages along both directions of every edge")
     structural_features: bool = setting(False, "add random-walk return probabilities to nodes")
     standardise: bool = setting(False, "standardise real-valued features on the training graphs")

@@ -54,7 +54,8 @@ class NodeMask(Separating):
 
     def __init__(self, config: NodeMaskConfig, features: Features, task: Task) -> None:
         super().__init__(config, features, task)
-        self.separator = self.make_gnn(config.separator_layers)
+        # A separator that saw the whole graph could spell out the label on any node.
+        self.separator = self.make_gnn(config.separator_layers, local=True)
         # A softmax over two logits (C2R's Eq. 9) is the sigmoid of one, their difference.
         self.scorer: nn.Module = (
             nn.Linear(config.width, 1)
@@ -99,7 +100,9 @@ class NodeMask(Separating):
         if self.training:
             mask = self.training_mask(graphs, logits)
         sent = mask.index_select(0, graphs.edge_index[0]) if config.mask_messages else None
-        nodes = self.encoder(for_encoder, graphs, product(sent, edge_weight))
+        nodes = self.encoder(
+            for_encoder, graphs, product(sent, edge_weight), mask if config.mask_messages else None
+        )
         kept = {"mask": mask, "mask_logits": logits}
         if config.supervise_separator or not config.mask_messages:
             kept["unmasked"] = context if config.supervise_separator else nodes

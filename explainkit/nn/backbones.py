@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from itertools import zip_longest
 from typing import Any, cast
 
 import torch
@@ -9,9 +10,10 @@ from torch import Tensor, nn
 
 from explainkit.data.features import Features
 from explainkit.data.graphs import Graphs
-from explainkit.nn.fused import WIDE_MLP_KINDS, are_as_built, can_fuse, fused_gin
+from explainkit.nn.fused import WIDE_MLP_KINDS, are_as_built, can_fuse, fused_gin, run_head
 from explainkit.nn.layers import BatchNorm, Dropout, make_norm, run_folded, wide_mlp
 from explainkit.nn.messages import MOST_EDGE_TYPES, Messages
+from explainkit.nn.pooling import pool
 from explainkit.nn.twins import Twins, find_twins, is_looked_up, normalise_twins
 
 Layers = Iterable[nn.Module]
@@ -99,6 +101,21 @@ class GCNLayer(nn.Module):
         return run_folded([*then], self.messages(g, graphs, weight) + own, graphs.padding)
 
 
+class VirtualNode(nn.Module):
+    """h'_v = h_v + MLP(sum_u m_u h_u), over the whole graph (after Gilmer et al. 2017)."""
+
+    def __init__(self, width: int, norm: str, dropout: float) -> None:
+        super().__init__()
+        self.mlp = wide_mlp(width, width, norm, dropout)
+        # It starts silent, so that the layers first learn from the neighbours.
+        for parameter in self.mlp[-1].parameters():
+            nn.init.zeros_(parameter)
+
+    def forward(self, h: Tensor, graphs: Graphs, mask: Tensor | None) -> Tensor:
+        summary = run_head(self.mlp, pool("sum", h, graphs, mask))
+        return h + summary.index_select(0, graphs.graph_of_node)
+
+
 class GNN(nn.Module):
     """Layers that are each followed by normalisation, ReLU (not the last), dropout and a skip."""
 
@@ -112,6 +129,7 @@ class GNN(nn.Module):
         norm: str,
         aggregation: str,
         dropout: float,
+        virtual_node: bool = False,
     ) -> None:
         super().__init__()
         self.layers = nn.ModuleList(
@@ -128,23 +146,36 @@ class GNN(nn.Module):
             )
             for depth in range(layers)
         )
+        self.between = nn.ModuleList(
+            VirtualNode(width, norm, dropout) for _ in range(virtual_node * (layers - 1))
+        )
         many_types = math.prod(features.edge_categories) > MOST_EDGE_TYPES
         self.fusable = backbone == "gin" and norm == "batch" and not many_types
         real_edges = features.edge_columns and not features.edge_categories
         self.categorical = bool(features.node_categories) and not real_edges
 
-    def forward(self, h: Tensor, graphs: Graphs, edge_weight: Tensor | None = None) -> Tensor:
-        """[N, d] -> [N, d]. `edge_weight` [E] scales each message, in every layer."""
+    def forward(
+        self,
+        h: Tensor,
+        graphs: Graphs,
+        edge_weight: Tensor | None = None,
+        mask: Tensor | None = None,
+    ) -> Tensor:
+        """[N, d] -> [N, d].
+
+        `edge_weight` [E] scales each message, and `mask` [N] what a node tells the virtual one.
+        """
         scale = cast(GINLayer | GCNLayer, self.layers[0]).edge_scale(graphs)
         weight = product(scale, edge_weight)
         fusing = self.training and self.fusable and can_fuse(h) and graphs.padding is None
-        for layer, after in cast(Any, zip(self.layers, self.after, strict=True)):
+        for layer, after, virtual in cast(Any, zip_longest(self.layers, self.after, self.between)):
             if not (fusing and isinstance(layer, GINLayer) and layer.is_standard(after)):
                 h = layer(h, graphs, weight, after) + h
             elif edge_weight is None and self._twins_pay(h, graphs):
                 h = layer.among_twins(h, graphs, weight, after)
             else:
                 h = layer.fused(h, graphs, weight, after)
+            h = h if virtual is None else virtual(h, graphs, mask)
         return h
 
     def _twins_pay(self, h: Tensor, graphs: Graphs) -> bool:

@@ -165,7 +165,9 @@ def _check_same_run(earlier: Checkpoint, now: Checkpoint, path: Path | None) -> 
         splits = {name: index.tolist() for name, index in run.data["splits"].items()}
         return {"method": run.method, "seed": run.seed, "data": (run.data["hash"], splits)}
 
-    before, after = identity(earlier) | earlier.config, identity(now) | now.config
+    # A setting that is newer than the checkpoint had its default then.
+    defaults = asdict(METHODS.get(now.method).Config())
+    before, after = identity(earlier) | defaults | earlier.config, identity(now) | now.config
     if changed := [key for key in before if before[key] != after.get(key)]:
         raise ExplainkitError(
             f"The run in {path} differs from this one in: {listed(changed)}. "

@@ -11,7 +11,7 @@ from torch.testing import assert_close
 
 from explainkit.methods.base import Output
 from explainkit.methods.masks import relaxed_sample
-from tests.helpers import make_method, reached, step, toy_graphs
+from tests.helpers import disturbed, make_method, packed, reached, step, toy_graphs, undirected
 
 GRAPHS = toy_graphs(6)
 
@@ -153,3 +153,20 @@ def test_a_hybrid_without_c2rs_terms_is_the_method_itself(name):
     sum(own.values()).backward()
     sum(joint[key] for key in own).backward()
     assert_close([p.grad for p in hybrid.inner.parameters()], [p.grad for p in alone.parameters()])
+
+
+def test_the_virtual_node_neither_informs_the_mask_nor_gets_round_it():
+    method = make_method("c2r", preset="tuned", domain="molecules", virtual_node=True)
+    inner = disturbed(method).eval().inner
+    graphs = packed(undirected([[1, 0, 0]] * 4, [(0, 1), (2, 3)]))
+    h = method.embed(graphs).detach().requires_grad_()
+
+    def reached_nodes(value):
+        return (torch.autograd.grad(value.sum(), h)[0].abs().sum(1) > 0).tolist()
+
+    assert reached_nodes(inner(graphs, h).node_scores[0]) == [True, True, False, False]
+    for mask, expected in ((None, True), (torch.tensor([1.0, 1, 0, 0]), False)):
+        assert reached_nodes(inner.encoder(h[:, 8:], graphs, None, mask)[0])[2:] == [expected] * 2
+    given = []
+    inner.encoder.register_forward_pre_hook(lambda _, arguments: given.append(arguments[3]))
+    assert torch.equal(inner(graphs, h).node_scores, given[0])

@@ -7,7 +7,7 @@ from torch.testing import assert_close
 
 from explainkit.data.features import OGB_FEATURES, Features
 from explainkit.data.molecules import ogb_graph, parse_smiles
-from explainkit.nn.backbones import GCNLayer, GINLayer
+from explainkit.nn.backbones import GCNLayer, GINLayer, VirtualNode
 from explainkit.nn.inputs import NodeEmbedding
 from explainkit.nn.layers import Dropout, run_folded, wide_mlp
 from explainkit.nn.messages import Messages
@@ -62,6 +62,14 @@ def test_gcn_by_hand():
     layer.linear, layer.root.data = torch.nn.Identity(), torch.ones(1)
     out = layer(torch.tensor([[1.0], [2], [4]]), PATH, layer.edge_scale(PATH))
     assert out[:, 0].tolist() == approx([1 + 2 / 6**0.5, 1 + 5 / 6**0.5, 2.5 + 2 / 6**0.5])
+
+
+def test_the_virtual_node_starts_silent_and_then_adds_each_graphs_masked_sum():
+    virtual, graphs = VirtualNode(1, "layer", 0), PATH.repeat(2)
+    h, mask = torch.arange(6.0)[:, None], torch.tensor([1, 1, 1, 1, 0.5, 0])
+    assert torch.equal(virtual(h, graphs, mask), h)
+    virtual.mlp = torch.nn.Identity()
+    assert (virtual(h, graphs, mask) - h)[:, 0].tolist() == [3, 3, 3, 5, 5, 5]
 
 
 @pytest.mark.parametrize(

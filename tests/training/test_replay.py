@@ -35,7 +35,7 @@ NAMES = [name for name in METHODS.names() if METHODS.get(name) in REPLAYABLE]
 # Noise that is drawn for each node would differ, because padding moves the nodes.
 QUIET = {"temperature": 0, "dropout": 0, "head_dropout": 0}
 STYLES = {
-    "tuned molecules": ("nci", "tuned", {}),
+    "tuned molecules": ("nci", "tuned", {"virtual_node": True}),
     "tuned graphs": ("spmotif", "tuned", {}),
     "paper molecules": ("nci", "paper", {}),
     "gcn": ("spmotif", "paper", {"backbone": "gcn", "pooling": "max", "head_norm": "layer"}),
