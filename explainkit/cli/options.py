@@ -61,7 +61,13 @@ class DataFlags:
 class Input:
     data: Annotated[
         str | None,
-        option(None, "A file, folder or data set; else the model's test split.", metavar="DATA"),
+        # Some releases of Typer would otherwise name the flag after its metavar.
+        option(
+            None,
+            "A file, folder or data set; else the model's test split.",
+            "--data",
+            metavar="DATA",
+        ),
     ] = None
     smiles: Annotated[
         list[str] | None, option(None, "A molecule; repeat for several.", metavar="S")
