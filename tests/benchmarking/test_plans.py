@@ -34,7 +34,7 @@ PLANS = ROOT / "benchmarks/plans"
 
 
 @pytest.fixture
-def benchmark(cli, tmp_path, monkeypatch):
+def run_plan(cli, tmp_path, monkeypatch):
     """Runs a plan with its jobs in this process; `test_workers` covers the real ones."""
 
     def in_process(jobs, workers, plugins):
@@ -52,14 +52,14 @@ def benchmark(cli, tmp_path, monkeypatch):
     return run
 
 
-def test_a_plan_runs_only_what_is_missing_and_records_failures(benchmark, tmp_path):
-    (first,) = benchmark(PLAN.format(seeds=[0]), "--checkpoints").lines
+def test_a_plan_runs_only_what_is_missing_and_records_failures(run_plan, tmp_path):
+    (first,) = run_plan(PLAN.format(seeds=[0]), "--checkpoints").lines
     direct = explainkit.train("plain", "spmotif", bias=0.5, graphs=12, epochs=1, device="cpu")
     for model in (direct, tmp_path / "plan" / first["checkpoint"]):
         figures = explainkit.evaluate(model, explainers="random", limit=3)["prediction"]
         assert first["prediction"] == pytest.approx(figures, abs=1e-4)
 
-    result = benchmark(FAILING + "data = { graphs = 12 }\n" + PLAN.format(seeds=[0, 1]))
+    result = run_plan(FAILING + "data = { graphs = 12 }\n" + PLAN.format(seeds=[0, 1]))
     assert (result.code, "1 of 4 runs are done" in result.err) == (1, True)
     assert (result.lines[0], [line["seed"] for line in result.lines]) == (first, [0, 1])
     failures = (tmp_path / "plan/failures.jsonl").read_text()
@@ -68,51 +68,51 @@ def test_a_plan_runs_only_what_is_missing_and_records_failures(benchmark, tmp_pa
     assert "| plain | tuned | gin | epochs = 1 (shortened), limit = 3 | 2 |" in table
     assert "| 0 of 1, 1 failed | failed |" in table
 
-    assert benchmark(PLAN.format(seeds=[0, 1])).code == 0
+    assert run_plan(PLAN.format(seeds=[0, 1])).code == 0
     assert not (tmp_path / "plan/failures.jsonl").exists()
 
 
-def test_other_data_or_code_is_another_run_and_the_old_one_stays(benchmark, tmp_path, monkeypatch):
+def test_other_data_or_code_is_another_run_and_the_old_one_stays(run_plan, tmp_path, monkeypatch):
     plan = '[[grid]]\nmethods = ["random_forest"]\ndatasets = ["a.csv"]\n'
     write_csv(tmp_path / "a.csv", assay_rows(60))
-    assert len(benchmark(plan).lines) == len(benchmark(plan + 'label = "renamed"').lines) == 1
+    assert len(run_plan(plan).lines) == len(run_plan(plan + 'label = "renamed"').lines) == 1
     write_csv(tmp_path / "a.csv", assay_rows(61))
-    before = benchmark(plan, "--any-version").lines
+    before = run_plan(plan, "--any-version").lines
     assert len(before) == 2
     monkeypatch.setattr(keys, "source_hash", lambda: "edited")
-    assert benchmark(plan, "--any-version").lines == before
-    result = benchmark(plan)
+    assert run_plan(plan, "--any-version").lines == before
+    result = run_plan(plan)
     assert (result.lines[:2], len(result.lines)) == (before, 3)
     assert "--any-version would keep them" in result.err
     assert "| random_forest | 1 |" in (tmp_path / "plan/results.md").read_text()
 
 
-def test_tables_alone_mark_what_was_not_run(benchmark):
-    benchmark(PLAN.format(seeds=[0]))
-    result = benchmark(PLAN.format(seeds=[0, 1]) + GRID, "--tables-only")
+def test_tables_alone_mark_what_was_not_run(run_plan):
+    run_plan(PLAN.format(seeds=[0]))
+    result = run_plan(PLAN.format(seeds=[0, 1]) + GRID, "--tables-only")
     assert (len(result.lines), "1 of 2" in result.out, "not run" in result.out) == (1, True, True)
 
 
-def test_tables_alone_never_average_over_different_data(benchmark, tmp_path):
+def test_tables_alone_never_average_over_different_data(run_plan, tmp_path):
     plan = '[[grid]]\nmethods = ["random_forest"]\ndatasets = ["a.csv"]\nseeds = {}'
     for seed in (0, 1):
         write_csv(tmp_path / "a.csv", assay_rows(60 + seed))
-        benchmark(plan.format([seed]))
-    result = benchmark(plan.format([0, 1]), "--tables-only")
+        run_plan(plan.format([seed]))
+    result = run_plan(plan.format([0, 1]), "--tables-only")
     assert ("1 of 2" in result.out, "1 run(s) are left out" in result.err) == (True, True)
 
 
-def test_a_plugin_that_exits_fails_its_own_run_with_a_traceback(benchmark, tmp_path):
+def test_a_plugin_that_exits_fails_its_own_run_with_a_traceback(run_plan, tmp_path):
     @explainkit.register_method("quitter")
     class Quitter(METHODS.get("plain")):
         def start_training(self, graphs):
             sys.exit(0)
 
     plan = PLAN.format(seeds=[0]).replace('["plain"]', '["quitter", "plain"]')
-    result = benchmark(plan)
+    result = run_plan(plan)
     assert (result.code, [line["method"] for line in result.lines]) == (1, ["plain"])
     assert "in start_training" in (tmp_path / "plan/failures.jsonl").read_text()
-    assert "1 failed" in benchmark(plan, "--tables-only").out
+    assert "1 failed" in run_plan(plan, "--tables-only").out
 
 
 def test_a_worker_with_other_code_refuses_its_run():
@@ -120,24 +120,24 @@ def test_a_worker_with_other_code_refuses_its_run():
     assert "differs" in run_job(job, b"")["error"]
 
 
-def test_two_commands_cannot_write_to_one_folder(benchmark, tmp_path):
+def test_two_commands_cannot_write_to_one_folder(run_plan, tmp_path):
     with opened_store(tmp_path / "plan"):
-        assert "Another benchmark is writing" in benchmark(PLAN.format(seeds=[0])).err
+        assert "Another benchmark is writing" in run_plan(PLAN.format(seeds=[0])).err
 
 
-def test_a_damaged_results_file_is_named_and_left_alone(benchmark, cli, tmp_path):
-    benchmark(PLAN.format(seeds=[0]))
+def test_a_damaged_results_file_is_named_and_left_alone(run_plan, cli, tmp_path):
+    run_plan(PLAN.format(seeds=[0]))
     path = tmp_path / "plan/results.jsonl"
     path.write_text(damaged := path.read_text() + '{"key": "half')
     assert "Line 2 of" in cli("benchmark", "plan.toml").err
     assert path.read_text() == damaged
 
 
-def test_results_of_format_1_still_give_their_table(benchmark, tmp_path):
+def test_results_of_format_1_still_give_their_table(run_plan, tmp_path):
     (tmp_path / "plan").mkdir()
     stored = (ROOT / "tests/fixtures/results1.jsonl").read_text()
     (tmp_path / "plan/results.jsonl").write_text(stored)
-    result = benchmark(GRID.replace("plain", "c2r") + "seeds = [0, 1]", "--tables-only")
+    result = run_plan(GRID.replace("plain", "c2r") + "seeds = [0, 1]", "--tables-only")
     assert ("1.000 ± 0.000" in result.out, "not run" in result.out) == (True, False)
 
 
