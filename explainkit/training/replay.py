@@ -18,7 +18,7 @@ from explainkit.training.steps import Steps
 
 
 def fastest_steps(method: Method, device: torch.device) -> Steps:
-    wanted = device.type == "cuda" and os.environ.get("EXPLAINKIT_CUDA_GRAPHS") == "1"
+    wanted = device.type == "cuda" and os.environ.get("EXPLAINKIT_CUDA_GRAPHS") != "0"
     # A batch of one graph may be a single node, for which batch normalisation takes another path.
     if wanted and type(method) in REPLAYABLE and method.config.batch_size > 1:
         return ReplayedSteps(method, device)
