@@ -5,6 +5,7 @@ Each class takes its weights from ours and computes the same function.
 
 import copy
 from functools import partial
+from itertools import zip_longest
 
 import torch
 from torch import Tensor, nn
@@ -70,17 +71,24 @@ class Encoder(nn.Module):
         self.convs = nn.ModuleList(
             Conv(each, method.features.edge_categories) for each in ours.layers
         )
-        self.after, self.saturating = ours.after, method.config.aggregation == "saturating"
+        self.after, self.between = ours.after, ours.between
+        self.saturating = method.config.aggregation == "saturating"
 
     def forward(
-        self, h: Tensor, graphs: Graphs | Data, weight: Tensor | None = None, _mask: object = None
+        self,
+        h: Tensor,
+        graphs: Graphs | Data,
+        weight: Tensor | None = None,
+        mask: Tensor | None = None,
     ) -> Tensor:
         edge_index = graphs.edge_index
         if self.saturating:
             scale = 4 / (4 + degree(edge_index[1], len(h))[edge_index[1]])
             weight = scale if weight is None else scale * weight
-        for conv, after in zip(self.convs, self.after, strict=True):
+        for conv, after, virtual in zip_longest(self.convs, self.after, self.between):
             h = after(conv(h, edge_index, graphs.edge_attr, weight)) + h
+            if virtual is not None:
+                h = h + virtual.mlp(pool("sum", h, graphs, mask))[graphs.graph_of_node]
         return h
 
 

@@ -1,5 +1,7 @@
 """The plain classifier: an encoder, a readout and a head. It has no rationale of its own."""
 
+from typing import Any
+
 from torch import Tensor
 
 from explainkit.data.features import Features
@@ -7,6 +9,7 @@ from explainkit.data.graphs import Graphs
 from explainkit.data.task import Task
 from explainkit.methods.base import Method, Output, replayable
 from explainkit.methods.config import Config
+from explainkit.methods.presets import Setting
 
 
 @replayable
@@ -17,6 +20,10 @@ class Plain(Method):
         super().__init__(config, features, task)
         self.encoder = self.make_gnn()
         self.predictor = self.make_predictor()
+
+    @classmethod
+    def preset(cls, setting: Setting) -> dict[str, Any]:
+        return super().preset(setting) | {"virtual_node": setting.virtual_node}
 
     def forward(self, graphs: Graphs, h: Tensor, edge_weight: Tensor | None = None) -> Output:
         nodes = self.encoder(h, graphs, edge_weight)

@@ -32,6 +32,11 @@ class Setting:
     def tuned(self) -> bool:
         return self.preset == "tuned"
 
+    @property
+    def virtual_node(self) -> bool:
+        """Whether to use one, for a method without a mask that it could get round."""
+        return self.tuned and self.domain == "molecules" and not self.regression
+
     def pick(self, graphs: Any, images: Any, molecules: Any) -> Any:
         """The value for this kind of data."""
         return {"graphs": graphs, "images": images, "molecules": molecules}[self.domain]
@@ -62,6 +67,8 @@ def _tuned(setting: Setting) -> dict[str, Any]:
     # About equally many graphs are seen whatever the size of the data, and more for several tasks.
     seen = setting.pick(42_000, 60_000, 60_000) * min(setting.tasks, 3)
     epochs = round(seen / setting.train_graphs)
+    # A screen with few hits shows few of them in an epoch.
+    fewest = 24 if setting.domain == "molecules" and 0 < setting.positive_share < 0.1 else 8
     return {
         "layers": 3,
         "width": setting.pick(32, 48, 48),
@@ -73,7 +80,7 @@ def _tuned(setting: Setting) -> dict[str, Any]:
         # Scaling up faint intensities would scale up their noise too.
         "standardise": setting.domain != "images",
         "chirality": False,
-        "epochs": min(max(epochs, 8), 60),
+        "epochs": min(max(epochs, fewest), 60),
         "batch_size": 64 if setting.train_graphs >= 640 else 32,
         "learning_rate": 5e-3,
         "schedule": "cosine",
