@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 PRESETS = ("tuned", "paper")
+_SCREEN_MOLECULES = 20_000
 
 
 @dataclass(frozen=True)
@@ -33,9 +34,8 @@ class Setting:
         return self.preset == "tuned"
 
     @property
-    def virtual_node(self) -> bool:
-        """Whether to use one, for a method without a mask that it could get round."""
-        return self.tuned and self.domain == "molecules" and not self.regression
+    def classifies_molecules(self) -> bool:
+        return self.domain == "molecules" and not self.regression
 
     def pick(self, graphs: Any, images: Any, molecules: Any) -> Any:
         """The value for this kind of data."""
@@ -43,7 +43,10 @@ class Setting:
 
 
 def shared_values(setting: Setting) -> dict[str, Any]:
-    return _tuned(setting) if setting.tuned else _c2r_protocol(setting)
+    if not setting.tuned:
+        return _c2r_protocol(setting)
+    screen = setting.classifies_molecules and setting.train_graphs >= _SCREEN_MOLECULES
+    return _tuned(setting) | (_for_screens(setting) if screen else {})
 
 
 def _c2r_protocol(setting: Setting) -> dict[str, Any]:
@@ -67,8 +70,6 @@ def _tuned(setting: Setting) -> dict[str, Any]:
     # About equally many graphs are seen whatever the size of the data, and more for several tasks.
     seen = setting.pick(42_000, 60_000, 60_000) * min(setting.tasks, 3)
     epochs = round(seen / setting.train_graphs)
-    # A screen with few hits shows few of them in an epoch.
-    fewest = 24 if setting.domain == "molecules" and 0 < setting.positive_share < 0.1 else 8
     return {
         "layers": 3,
         "width": setting.pick(32, 48, 48),
@@ -80,7 +81,7 @@ def _tuned(setting: Setting) -> dict[str, Any]:
         # Scaling up faint intensities would scale up their noise too.
         "standardise": setting.domain != "images",
         "chirality": False,
-        "epochs": min(max(epochs, fewest), 60),
+        "epochs": min(max(epochs, 8), 60),
         "batch_size": 64 if setting.train_graphs >= 640 else 32,
         "learning_rate": 5e-3,
         "schedule": "cosine",
@@ -88,4 +89,16 @@ def _tuned(setting: Setting) -> dict[str, Any]:
         "select_after": 0.6,
         "tolerance": 0.005,
         "balance_classes": True,
+    }
+
+
+def _for_screens(setting: Setting) -> dict[str, Any]:
+    """So many molecules can feed a larger model, which overfits unless it has dropout."""
+    epochs = min(max(round(800_000 / setting.train_graphs), 8), 24)
+    return {
+        "width": 96,
+        "dropout": 0.25,
+        "batch_size": 128,
+        "learning_rate": 3e-3,
+        "epochs": epochs,
     }
