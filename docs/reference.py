@@ -26,6 +26,7 @@ and warnings go to stderr, or in Python to the `explainkit` logger.
 | `EXPLAINKIT_DATA` | A folder of benchmark data, which is only read |
 | `EXPLAINKIT_CACHE` | Where downloads and derived data go |
 | `EXPLAINKIT_MAX_...` | Raises one of the [limits on input](data.md) |
+| `EXPLAINKIT_CUDA_GRAPHS` | 0 stops a GPU from [replaying](performance.md) training steps |
 | `EXPLAINKIT_TRACEBACK` | If set, an error shows where it arose |
 """
 GRAPHS = """`graphs` is a batch of G graphs with N nodes and E directed edges. It has `x`, `y`,

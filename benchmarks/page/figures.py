@@ -2,11 +2,12 @@
 
 import json
 import statistics
+from collections import defaultdict
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from runs import BASELINES, BIASES, COCO_PLAIN, RESULTS, SMALL_MOLECULE_SETS, find, rows
+from runs import BASELINES, BIASES, COCO_PLAIN, RESULTS, SMALL_MOLECULE_SETS, find, lines, rows
 
 from explainkit.benchmarking.published import published_figures
 from explainkit.benchmarking.tables import Row, Spread
@@ -45,6 +46,15 @@ def best_printed(row: Row) -> float:
     backbone = "gcn" if row.cell.dataset == "mnist75sp" else "gin"
     cells = (replace(row.cell, method=method, backbone=backbone) for method in ("c2r", "coco"))
     return max(figure.mean for cell in cells for figure in published_figures(cell))
+
+
+def machines() -> Table:
+    groups = defaultdict(list)
+    for run in lines().values():
+        groups[run["hardware"], run["versions"].get("torch", "")].append(run["cpu_seconds"])
+    return [["Hardware", "PyTorch", "Runs", "CPU hours"]] + [
+        [*machine, str(len(times)), f"{sum(times) / 3600:.1f}"] for machine, times in groups.items()
+    ]
 
 
 def targets() -> Table:

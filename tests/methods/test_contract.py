@@ -8,6 +8,7 @@ from torch.testing import assert_close
 
 import explainkit
 from explainkit.methods import METHODS
+from explainkit.methods.presets import Setting
 from explainkit.metrics.prediction import prediction_metrics
 from explainkit.nn.backbones import GNN
 from explainkit.training.checkpoint import Checkpoint
@@ -139,3 +140,9 @@ def test_no_tensor_is_made_on_the_default_device(name, preset, domain, backbone)
     with torch.device("meta"):
         model = explainkit.train(name, data, device="cpu", **options)
         assert model.outputs(data.graphs).isfinite().all()
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_no_preset_has_a_virtual_node_that_could_get_round_a_mask(name):
+    values = METHODS.get(name).preset(Setting("tuned", "molecules", "", 1000))
+    assert values.get("virtual_node", False) == (name == "plain" or "mask_messages" in values)

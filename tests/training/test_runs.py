@@ -208,3 +208,15 @@ def test_a_format_1_checkpoint_still_gives_its_predictions():
     rows = explainkit.predict(path, ["c1ccccc1O", "CCN"])
     assert [row["prediction"] for row in rows] == ["active", "inactive"]
     assert [row["probability"] for row in rows] == pytest.approx([0.83963, 0.07512], abs=1e-4)
+
+
+def test_a_checkpoint_from_before_a_setting_resumes_only_with_its_default(tmp_path):
+    options = {"graphs": 30, "epochs": 1, "out": tmp_path / "c.pt", "device": "cpu"}
+    model = explainkit.train("plain", "spmotif", **options)
+    del model.checkpoint.config["virtual_node"]
+    model.save(options["out"])
+    assert explainkit.train("plain", "spmotif", resume=True, **options).history == model.history
+    with pytest.raises(ExplainkitError, match="differs from this one in: virtual_node"):
+        explainkit.train(
+            "plain", "spmotif", resume=True, settings={"virtual_node": True}, **options
+        )
