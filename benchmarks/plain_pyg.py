@@ -88,7 +88,8 @@ class Encoder(nn.Module):
         for conv, after, virtual in zip_longest(self.convs, self.after, self.between):
             h = after(conv(h, edge_index, graphs.edge_attr, weight)) + h
             if virtual is not None:
-                h = h + virtual.mlp(pool("sum", h, graphs, mask))[graphs.graph_of_node]
+                scale = (virtual.largest / graphs.sizes).clamp(max=1)[:, None]
+                h = h + virtual.mlp(scale * pool("sum", h, graphs, mask))[graphs.graph_of_node]
         return h
 
 

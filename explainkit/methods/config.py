@@ -41,7 +41,9 @@ class Config:
         "sum", "how GIN combines messages", choices=("sum", "mean", "saturating")
     )
     pooling: str = setting("mean", "readout", choices=("mean", "sum", "max", "norm"))
-    virtual_node: bool = setting(False, "between layers, each node learns of its whole graph")
+    virtual_node: bool = setting(
+        False, "tell each node of its whole graph; only mask_messages masks that"
+    )
     two_way: bool = setting(False, "pass messages along both directions of every edge")
     structural_features: bool = setting(False, "add random-walk return probabilities to nodes")
     standardise: bool = setting(False, "standardise real-valued features on the training graphs")

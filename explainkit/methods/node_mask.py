@@ -86,7 +86,7 @@ class NodeMask(Separating):
             "size_target": 0.3,
             "prior_weight": 0.1,
             "mask_messages": True,
-            "virtual_node": setting.classifies_molecules,
+            "virtual_node": setting.many_labels,
             "noiseless_share": 0.5,
             # Where positives are the norm, the evidence more likely lies in the negatives.
             "negative_gradient": 0.2 if setting.positive_share < 0.7 else 1.0,

@@ -23,8 +23,7 @@ class Plain(Method):
 
     @classmethod
     def preset(cls, setting: Setting) -> dict[str, Any]:
-        virtual_node = setting.tuned and setting.classifies_molecules
-        return super().preset(setting) | {"virtual_node": virtual_node}
+        return super().preset(setting) | {"virtual_node": setting.many_labels}
 
     def forward(self, graphs: Graphs, h: Tensor, edge_weight: Tensor | None = None) -> Output:
         nodes = self.encoder(h, graphs, edge_weight)

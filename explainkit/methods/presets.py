@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 PRESETS = ("tuned", "paper")
-_SCREEN_MOLECULES = 20_000
+# So many labels can feed a virtual node, and so many molecules a larger model too.
+_PLENTY = 20_000
 
 
 @dataclass(frozen=True)
@@ -34,8 +35,10 @@ class Setting:
         return self.preset == "tuned"
 
     @property
-    def classifies_molecules(self) -> bool:
-        return self.domain == "molecules" and not self.regression
+    def many_labels(self) -> bool:
+        """Whether this is the tuned preset for a large screen or panel of molecule classes."""
+        classes = self.domain == "molecules" and not self.regression
+        return self.tuned and classes and self.train_graphs * self.tasks >= _PLENTY
 
     def pick(self, graphs: Any, images: Any, molecules: Any) -> Any:
         """The value for this kind of data."""
@@ -45,7 +48,7 @@ class Setting:
 def shared_values(setting: Setting) -> dict[str, Any]:
     if not setting.tuned:
         return _c2r_protocol(setting)
-    screen = setting.classifies_molecules and setting.train_graphs >= _SCREEN_MOLECULES
+    screen = setting.many_labels and setting.train_graphs >= _PLENTY
     return _tuned(setting) | (_for_screens(setting) if screen else {})
 
 
@@ -93,7 +96,7 @@ def _tuned(setting: Setting) -> dict[str, Any]:
 
 
 def _for_screens(setting: Setting) -> dict[str, Any]:
-    """So many molecules can feed a larger model, which overfits unless it has dropout."""
+    """A larger model, which would overfit without dropout."""
     epochs = min(max(round(800_000 / setting.train_graphs), 8), 24)
     return {
         "width": 96,

@@ -102,17 +102,28 @@ class GCNLayer(nn.Module):
 
 
 class VirtualNode(nn.Module):
-    """h'_v = h_v + MLP(sum_u m_u h_u), over the whole graph (after Gilmer et al. 2017)."""
+    """h'_v = h_v + MLP(min(1, L / n) sum_u m_u h_u), over all n nodes (after Gilmer et al. 2017).
+
+    L is the size that 99 % of the training graphs stay within. Without it, the sum of a much larger
+    graph would drown everything else.
+    """
+
+    largest: Tensor
 
     def __init__(self, width: int, norm: str, dropout: float) -> None:
         super().__init__()
         self.mlp = wide_mlp(width, width, norm, dropout)
+        self.register_buffer("largest", torch.tensor(math.inf))
         # It starts silent, so that the layers first learn from the neighbours.
         for parameter in self.mlp[-1].parameters():
             nn.init.zeros_(parameter)
 
+    def fit(self, graphs: Graphs) -> None:
+        self.largest.copy_(graphs.sizes.sort().values[math.ceil(0.99 * len(graphs)) - 1])
+
     def forward(self, h: Tensor, graphs: Graphs, mask: Tensor | None) -> Tensor:
-        summary = run_head(self.mlp, pool("sum", h, graphs, mask))
+        scale = (self.largest / graphs.real_sizes).clamp(max=1)
+        summary = run_head(self.mlp, pool("sum", h, graphs, mask) * scale[:, None])
         return h + summary.index_select(0, graphs.graph_of_node)
 
 

@@ -11,6 +11,8 @@ from explainkit.data.graphs import STRUCTURE, Graphs
 from explainkit.data.sparse import Sparse
 from explainkit.data.structure import WALK_LENGTHS
 
+_MOST_DENSE_ROWS = 256
+
 
 def category_table(categories: tuple[int, ...], width: int) -> nn.Parameter:
     """[sum of categories, width]: the embedding tables of all columns, stacked."""
@@ -30,7 +32,7 @@ def multi_hot(rows: Tensor, table: Tensor) -> Tensor:
 
 def prefers_dense(table: Tensor) -> bool:
     """On a GPU, the sparse product's gradient would add up a common row's uses one by one."""
-    return not table.is_cpu
+    return not table.is_cpu and len(table) <= _MOST_DENSE_ROWS
 
 
 class NodeEmbedding(nn.Module):

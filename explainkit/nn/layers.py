@@ -56,7 +56,7 @@ class _PaddedNorm(torch.autograd.Function):
         squares = torch.linalg.vector_norm(centred, dim=0).square_()
         inverse_deviation = (squares / count).add_(norm.eps).rsqrt_()
         if norm.tracking:
-            norm.track(mean, squares / (count - 1))
+            norm.track(mean, squares / (count - 1).clamp_(min=1))
         ctx.save_for_backward(centred.mul_(inverse_deviation), gain * inverse_deviation, shares)
         return torch.addcmul(shift, centred, gain)
 

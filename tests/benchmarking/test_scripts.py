@@ -27,9 +27,8 @@ def test_a_step_equals_pytorch_geometrics_unless_a_gradient_is_wrong(
 ):
     dataset, kind = explainkit.load_dataset(data, graphs=200), METHODS.get(name)
     torch.manual_seed(0)
-    method = kind(
-        kind.Config(**preset_values(name, dataset, preset)), dataset.features, dataset.task
-    )
+    values = preset_values(name, dataset, preset) | {"virtual_node": preset == "tuned"}
+    method = kind(kind.Config(**values), dataset.features, dataset.task)
     graphs = method.prepare(dataset.graphs.take(range(128)))
     method.start_training(graphs)
     script("speed").check_same_step(method, graphs)

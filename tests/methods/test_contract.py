@@ -144,5 +144,5 @@ def test_no_tensor_is_made_on_the_default_device(name, preset, domain, backbone)
 
 @pytest.mark.parametrize("name", NAMES)
 def test_no_preset_has_a_virtual_node_that_could_get_round_a_mask(name):
-    values = METHODS.get(name).preset(Setting("tuned", "molecules", "", 1000))
+    values = METHODS.get(name).preset(Setting("tuned", "molecules", "", 1000, tasks=30))
     assert values.get("virtual_node", False) == (name == "plain" or "mask_messages" in values)

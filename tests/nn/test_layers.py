@@ -72,6 +72,13 @@ def test_the_virtual_node_starts_silent_and_then_adds_each_graphs_masked_sum():
     assert (virtual(h, graphs, mask) - h)[:, 0].tolist() == [3, 3, 3, 5, 5, 5]
 
 
+def test_the_virtual_node_takes_a_giant_graph_for_one_as_large_as_in_training():
+    virtual, giant = VirtualNode(1, "layer", 0), packed(undirected([[0]] * 300, []))
+    virtual.mlp = torch.nn.Identity()
+    virtual.fit(packed(*[undirected([[0]] * 3, [])] * 99, undirected([[0]] * 50, [])))
+    assert_close(virtual(torch.ones(300, 1), giant, None), torch.full((300, 1), 1.0 + 3))
+
+
 @pytest.mark.parametrize(
     ("kind", "value"), [("sum", 1), ("mean", 1 / 3), ("max", 2), ("norm", 17**0.25)]
 )
