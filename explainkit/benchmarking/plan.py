@@ -116,10 +116,18 @@ def _expand(grid: dict[str, Any]) -> Iterator[Cell]:
             if method == FOREST:
                 yield Cell(method, dataset, seed, "", "", {}, data)
                 continue
-            kind = METHODS.get(method).Config
-            kind.check_values({"backbone": backbone})
-            settings = kind.check_values(settings)
-            yield Cell(method, dataset, seed, preset, backbone, settings, data, *scoring)
+            checked = _checked_settings(method, backbone, settings)
+            yield Cell(method, dataset, seed, preset, backbone, checked, data, *scoring)
+
+
+def _checked_settings(method: str, backbone: str, settings: dict[str, Any]) -> dict[str, Any]:
+    kind = METHODS.get(method).Config
+    try:
+        kind.check_values({"backbone": backbone})
+        checked: dict[str, Any] = kind.check_values(settings)
+    except ExplainkitError as error:
+        raise ExplainkitError(f"for {method}: {error}") from error
+    return checked
 
 
 def _check(grid: dict[str, Any]) -> None:

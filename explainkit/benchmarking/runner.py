@@ -152,6 +152,8 @@ def _take_stock(
             line = {"key": key, "data_key": data.key, "code": code} | line
             missing[key] = _Missing(cell, line, data.pickled)
     log.info("%d of %d runs are done; %d to go.", len(done), len(cells), len(missing))
+    if failed := len(cells) - len(done) - len(missing):
+        log.info("%d cannot start, for lack of their data.", failed)
     if outdated:
         log.info("%d of those were run by other code; --any-version would keep them.", outdated)
     return done, missing

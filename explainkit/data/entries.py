@@ -79,7 +79,7 @@ class Entries:
                 )
             if self.features and not self.features.node_categories:
                 raise ExplainkitError(
-                    f"{source.name} holds molecules, with node features of shape [nodes, 9], and "
+                    "The data are molecules, with node features of shape [nodes, 9], and "
                     f"the model takes graphs with [nodes, {self.features.node_columns}]. "
                     "Give --data of the kind that it was trained on."
                 )

@@ -169,9 +169,11 @@ def _check_same_run(earlier: Checkpoint, now: Checkpoint, path: Path | None) -> 
     defaults = asdict(METHODS.get(now.method).Config())
     before, after = identity(earlier) | defaults | earlier.config, identity(now) | now.config
     if changed := [key for key in before if before[key] != after.get(key)]:
+        # A newer release's preset may differ even though the command is the same.
+        settings = "".join(f"--set {key}={before[key]} " for key in changed if key in now.config)
         raise ExplainkitError(
             f"The run in {path} differs from this one in: {listed(changed)}. "
-            "Repeat its command with --resume, or start afresh with --force."
+            f"Repeat its command with {settings}--resume, or start afresh with --force."
         )
 
 

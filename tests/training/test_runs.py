@@ -216,7 +216,7 @@ def test_a_checkpoint_from_before_a_setting_resumes_only_with_its_default(tmp_pa
     del model.checkpoint.config["virtual_node"]
     model.save(options["out"])
     assert explainkit.train("plain", "spmotif", resume=True, **options).history == model.history
-    with pytest.raises(ExplainkitError, match="differs from this one in: virtual_node"):
+    with pytest.raises(ExplainkitError, match="with --set virtual_node=False --resume"):
         explainkit.train(
             "plain", "spmotif", resume=True, settings={"virtual_node": True}, **options
         )
