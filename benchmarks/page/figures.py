@@ -130,8 +130,18 @@ def molecules() -> Table:
 
 
 def listing(plan: str) -> Table:
-    return [["Data", "Method", "Validation", "Test", "Printed"]] + [
-        [row.cell.dataset, named(row), shown(row, row.valid), shown(row), printed(row)]
+    def devices(row: Row) -> str:
+        return ", ".join(sorted({"GPU" if "NVIDIA" in r["hardware"] else "CPU" for r in row.runs}))
+
+    return [["Data", "Method", "Run on", "Validation", "Test", "Printed"]] + [
+        [
+            row.cell.dataset,
+            named(row),
+            devices(row),
+            shown(row, row.valid),
+            shown(row),
+            printed(row),
+        ]
         for row in rows(plan)
     ]
 

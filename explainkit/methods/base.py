@@ -19,7 +19,8 @@ from explainkit.methods.presets import Setting, shared_values
 from explainkit.nn.backbones import GNN, VirtualNode
 from explainkit.nn.heads import Predictor
 from explainkit.nn.inputs import NodeEmbedding, NodeEmbeddings
-from explainkit.nn.layers import BatchNorm, wide_mlp
+from explainkit.nn.layers import wide_mlp
+from explainkit.nn.norms import BatchNorm
 from explainkit.nn.pooling import pool
 
 Losses = dict[str, Tensor]

@@ -15,7 +15,7 @@ from explainkit.methods.config import Config, setting
 from explainkit.methods.masks import at_ends, shuffled
 from explainkit.methods.presets import Setting
 from explainkit.nn.heads import Predictor
-from explainkit.nn.layers import make_norm
+from explainkit.nn.norms import make_norm
 
 
 @dataclass(frozen=True)

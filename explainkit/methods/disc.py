@@ -14,7 +14,8 @@ from explainkit.methods.config import Config, setting
 from explainkit.methods.masks import at_ends, shuffled
 from explainkit.methods.presets import Setting
 from explainkit.nn.backbones import product
-from explainkit.nn.layers import make_norm, relu_mlp
+from explainkit.nn.layers import relu_mlp
+from explainkit.nn.norms import make_norm
 
 
 @dataclass(frozen=True)

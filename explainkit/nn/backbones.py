@@ -11,8 +11,9 @@ from torch import Tensor, nn
 from explainkit.data.features import Features
 from explainkit.data.graphs import Graphs
 from explainkit.nn.fused import WIDE_MLP_KINDS, are_as_built, can_fuse, fused_gin, run_head
-from explainkit.nn.layers import BatchNorm, Dropout, make_norm, run_folded, wide_mlp
+from explainkit.nn.layers import Dropout, run_folded, wide_mlp
 from explainkit.nn.messages import MOST_EDGE_TYPES, Messages
+from explainkit.nn.norms import BatchNorm, make_norm
 from explainkit.nn.pooling import pool
 from explainkit.nn.twins import Twins, find_twins, is_looked_up, normalise_twins
 

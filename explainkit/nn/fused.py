@@ -13,7 +13,8 @@ from torch.autograd.function import once_differentiable
 
 from explainkit.data.graphs import Padding
 from explainkit.data.sparse import Sparse
-from explainkit.nn.layers import BatchNorm, Dropout, WideMLP, run_folded
+from explainkit.nn.layers import Dropout, WideMLP, run_folded
+from explainkit.nn.norms import BatchNorm
 
 WIDE_MLP_KINDS = (nn.Linear, BatchNorm, nn.ReLU, Dropout, nn.Linear)
 _keep_where_above = torch.ops.aten.threshold_backward.grad_input

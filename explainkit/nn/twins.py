@@ -12,7 +12,7 @@ from torch import Tensor
 
 from explainkit.data.graphs import STRUCTURE, Graphs
 from explainkit.data.sparse import Sparse
-from explainkit.nn.layers import BatchNorm
+from explainkit.nn.norms import BatchNorm
 
 
 class Twins(NamedTuple):
