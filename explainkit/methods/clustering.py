@@ -10,14 +10,12 @@ from torch import Tensor
 
 _MOST_ROUNDS = 50
 _TOLERANCE = 1e-4
-# Below this, waiting for a GPU after every round costs more than it saves.
-_VALUES_WORTH_A_GPU = 500_000
 
 
 def k_means(points: Tensor, clusters: int) -> tuple[Tensor, Tensor]:
     """[G, d] -> centres [k, d] and labels [G]. With fewer than k distinct points, some repeat."""
-    rows = points.detach().nan_to_num(0, 0, 0).double()
-    rows = rows if rows.numel() > _VALUES_WORTH_A_GPU else rows.cpu()
+    # On the CPU, where sums do not depend on the order in which threads finish.
+    rows = points.detach().nan_to_num(0, 0, 0).cpu().double()
     centres, labels = lloyd(rows, _spread_centres(rows, clusters))
     return centres.to(points), labels.to(points.device)
 
