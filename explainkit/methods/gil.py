@@ -22,6 +22,7 @@ from explainkit.nn.backbones import product
 class GILConfig(TopEdgesConfig):
     environments: int = setting(3, "clusters of variant parts in each batch, K", 1)
     invariance_weight: float = setting(1e-3, "weight of the gradients' variance, lambda")
+    mask_readout: bool = setting(False, "a node counts in the readout as much as its best edge")
 
 
 class GIL(Method):
@@ -38,7 +39,9 @@ class GIL(Method):
 
     @classmethod
     def preset(cls, setting: Setting) -> dict[str, Any]:
-        return super().preset(setting) | top_edges_preset(setting)
+        # Where node features reveal the label, a mask on messages alone would go unused.
+        readout = {"mask_readout": setting.tuned and setting.domain == "graphs"}
+        return super().preset(setting) | top_edges_preset(setting) | readout
 
     def forward(self, graphs: Graphs, h: Tensor, edge_weight: Tensor | None = None) -> Output:
         config, (for_separator, for_encoder) = self.config, h.chunk(2, 1)
@@ -46,17 +49,25 @@ class GIL(Method):
         scores = (source * destination).sum(1) / config.width**0.5
         soft = scores.sigmoid()
         weight = soft * top_edges(scores, graphs, config.edge_share, keep_ties=config.keep_ties)
-        invariant = self.pool(
-            self.encoder(for_encoder, graphs, product(weight, edge_weight)), graphs
-        )
+        invariant = self.encode_part(graphs, for_encoder, weight, edge_weight)
         return Output(self.predictor(invariant), None, soft, invariant, {"weight": weight})
+
+    def encode_part(
+        self, graphs: Graphs, h: Tensor, part: Tensor, edge_weight: Tensor | None = None
+    ) -> Tensor:
+        """[G, d] from `h` [N, d] and the edges' shares in the part, `part` [E]."""
+        present = None
+        if self.config.mask_readout:
+            ends = graphs.edge_index.flatten()
+            present = h.new_zeros(len(h)).scatter_reduce(0, ends, part.repeat(2), "amax")
+        return self.pool(self.encoder(h, graphs, product(part, edge_weight)), graphs, present)
 
     @torch.no_grad()
     def batch_environments(self, graphs: Graphs, h: Tensor, out: Output) -> Tensor:
         """[G] clusters of the variant parts, within this batch."""
         with untracked(batch_norms(self.encoder)):
-            variant = self.encoder(h.chunk(2, 1)[1], graphs, 1 - out.kept["weight"])
-        return k_means(self.pool(variant, graphs), self.config.environments)[1]
+            variant = self.encode_part(graphs, h.chunk(2, 1)[1], 1 - out.kept["weight"])
+        return k_means(variant, self.config.environments)[1]
 
     def losses(self, graphs: Graphs, h: Tensor, out: Output) -> Losses:
         environment, y = self.batch_environments(graphs, h, out), graphs.y

@@ -16,7 +16,7 @@ from explainkit.methods.dare import lower_bound, upper_estimate
 from explainkit.methods.masks import reverse_edges, top_edges
 from explainkit.training.loop import train_epoch
 from explainkit.training.steps import Steps
-from tests.helpers import make_method, reached, step, toy_graphs
+from tests.helpers import make_method, packed, reached, step, toy_graphs, undirected
 
 GRAPHS = toy_graphs(6)
 Y = GRAPHS.y[:, 0].long()
@@ -169,6 +169,14 @@ def test_gil_penalises_gradients_that_differ_between_environments(monkeypatch):
     assert_close(terms["prediction"], sum(risks) / 2)
     assert_close(terms["invariance"], sum(part.square().sum() for part in gap) / 4)
     assert reached(terms["invariance"], method.separator)
+
+
+def test_gil_can_read_out_each_node_by_its_best_edge(monkeypatch):
+    method = make_method("gil", mask_readout=True, pooling="sum")
+    monkeypatch.setattr(method.encoder, "forward", lambda h, *_: h)
+    path = packed(undirected([[0]] * 4, [(0, 1), (1, 2), (2, 3)]))
+    part = torch.tensor([0.5, 0.25, 0, 0.75, 0.25, 0])
+    assert method.encode_part(path, torch.eye(4), part).tolist() == [[0.75, 0.75, 0.25, 0]]
 
 
 @given(st.integers(1, 8), st.integers(0, 99))
