@@ -142,6 +142,8 @@ def _new_checkpoint(
     training = dataset.split("train")
     benchmark = dataset.recipe.get("name", "")
     config = kind.Config.from_values(preset_values(method, dataset, preset) | overrides)
+    if config.virtual_node and kind.has_rationale and not getattr(config, "mask_messages", False):
+        log.warning("The virtual node gets round %s's mask, so its rationale may mislead.", method)
     neighbours = None
     if dataset.domain == "molecules" and not benchmark:
         from explainkit.data.similarity import stored_neighbours

@@ -220,3 +220,17 @@ def test_a_checkpoint_from_before_a_setting_resumes_only_with_its_default(tmp_pa
         explainkit.train(
             "plain", "spmotif", resume=True, settings={"virtual_node": True}, **options
         )
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "warned"),
+    [
+        ("gsat", {}, True),
+        ("c2r", {}, True),
+        ("c2r", {"mask_messages": True}, False),
+        ("plain", {}, False),
+    ],
+)
+def test_a_virtual_node_that_gets_round_the_mask_is_warned_of(name, settings, warned, caplog):
+    explainkit.train(name, "spmotif", settings=settings | {"virtual_node": True}, **TINY)
+    assert ("may mislead" in caplog.text) == warned
