@@ -34,7 +34,7 @@ from explainkit.methods.base import Method
 from explainkit.models.trained import TrainedModel
 from explainkit.nn.layers import Dropout
 from explainkit.runtime import hardware, resolve_device, tune_process
-from explainkit.training.loop import train_epoch, validate, validation_batches
+from explainkit.training.loop import initialise, train_epoch, validate, validation_batches
 from explainkit.training.replay import fastest_steps
 from explainkit.training.run import preset_values
 from explainkit.training.steps import Steps, batch_losses
@@ -141,7 +141,7 @@ def training_row(
         for index in (dataset.splits["train"], dataset.splits["valid"])
     )
     first = train.take(range(config.batch_size)).to(device)
-    ours.start_training(first)
+    initialise(ours, first)
     check_same_step(ours, first)
     baseline = plain_pyg.Trainer(plain_pyg.plain_twin(ours), train, valid, device)
     train, valid = train.to(device), validation_batches(valid.to(device))

@@ -16,7 +16,7 @@ from explainkit.data.structure import with_structure
 from explainkit.data.task import Task
 from explainkit.methods.config import Config
 from explainkit.methods.presets import Setting, shared_values
-from explainkit.nn.backbones import GNN, VirtualNode
+from explainkit.nn.backbones import GNN
 from explainkit.nn.heads import Predictor
 from explainkit.nn.inputs import NodeEmbedding, NodeEmbeddings
 from explainkit.nn.layers import wide_mlp
@@ -96,12 +96,9 @@ class Method(nn.Module):
 
     def start_training(self, graphs: Graphs) -> None:
         """Called once with the training graphs, before the first epoch."""
-        for module in self.modules():
-            if isinstance(module, NodeEmbedding | VirtualNode):
-                module.fit(graphs)
 
     def start_epoch(self, epoch: int) -> None:
-        """Called before each epoch, with its number from 0."""
+        """Called before each epoch, with its number from 0. An override must call this one."""
         self.epoch = epoch
 
     def end_epoch(self) -> None:

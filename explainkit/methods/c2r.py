@@ -165,7 +165,6 @@ class Cooperative(Method):
     @torch.no_grad()
     def start_training(self, graphs: Graphs) -> None:
         """The first environments come from the untrained separator (Section 4.4)."""
-        super().start_training(graphs)
         for batch in graphs.batches(max(self.config.batch_size, 256)):
             h = self.embed(batch)
             self.collected.append(self.inner.rest(batch, h, self(batch, h)))

@@ -13,6 +13,8 @@ from torch import Tensor
 from explainkit.data.graphs import Graphs
 from explainkit.methods.base import Method, frozen
 from explainkit.metrics.prediction import main_metric, with_thresholds
+from explainkit.nn.backbones import VirtualNode
+from explainkit.nn.inputs import NodeEmbedding
 from explainkit.progress import Advance, progress
 from explainkit.runtime import derive_seed, node_budget, seeded
 from explainkit.training.replay import fastest_steps
@@ -53,7 +55,7 @@ def fit(
         steps.optimiser.load_state_dict(state.optimiser)
     else:
         with seeded(derive_seed(seed, "start"), train.device):
-            method.train().start_training(train)
+            initialise(method, train)
 
     valid_batches = validation_batches(valid)
     with progress("Training", config.epochs, len(state.history)) as advance:
@@ -78,6 +80,14 @@ def fit(
                     state.thresholds = with_thresholds(method.task, logits, valid.y).thresholds
             after_epoch(state)
             advance(0, _status(method, state.history[-1]))
+
+
+def initialise(method: Method, graphs: Graphs) -> None:
+    """Fit the input statistics outside the hook, so that no override of it can skip them."""
+    for module in method.modules():
+        if isinstance(module, NodeEmbedding | VirtualNode):
+            module.fit(graphs)
+    method.train().start_training(graphs)
 
 
 def _copied_weights(method: Method, device: torch.device) -> dict[str, Tensor]:

@@ -17,7 +17,6 @@ FIRST_SEED = derive_seed(0, "start")
 @explainkit.register_method("held")
 class Held(Plain):
     def start_training(self, graphs):
-        super().start_training(graphs)
         gate, node = Path(os.environ["GATE"]), os.environ.get("NODE", "local")
         (gate / f"started-{node}-{os.getpid()}-{uuid.uuid4().hex}").touch()
         first = (gate / "first passes").exists() and torch.initial_seed() == FIRST_SEED

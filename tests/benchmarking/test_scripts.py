@@ -9,6 +9,7 @@ import explainkit
 from explainkit.benchmarking.tables import Spread
 from explainkit.methods import METHODS
 from explainkit.nn import fused
+from explainkit.training.loop import initialise
 from explainkit.training.run import preset_values
 from tests.helpers import ROOT
 
@@ -30,7 +31,7 @@ def test_a_step_equals_pytorch_geometrics_unless_a_gradient_is_wrong(
     values = preset_values(name, dataset, preset) | {"virtual_node": preset == "tuned"}
     method = kind(kind.Config(**values), dataset.features, dataset.task)
     graphs = method.prepare(dataset.graphs.take(range(128)))
-    method.start_training(graphs)
+    initialise(method, graphs)
     script("speed").check_same_step(method, graphs)
 
     def flipped(*arguments, right=fused._normalise_backward):

@@ -12,6 +12,7 @@ from explainkit.methods.presets import Setting
 from explainkit.metrics.prediction import prediction_metrics
 from explainkit.nn.backbones import GNN
 from explainkit.training.checkpoint import Checkpoint
+from explainkit.training.loop import initialise
 from tests.helpers import (
     TASKS,
     make_method,
@@ -80,7 +81,7 @@ def test_awkward_batches_train_and_evaluation_ignores_the_batch(
     graphs = method.prepare(toy_graphs(6, kind))
     lone = method.prepare(packed(undirected([[1, 0, 0]], []), y=graphs.y[:1].tolist()))
     unlabelled = replace(graphs, y=torch.full_like(graphs.y, torch.nan))
-    method.start_training(graphs)
+    initialise(method, graphs)
     method.start_epoch(method.config.epochs - 4)
     for batch in (graphs, graphs.take([0]), lone, lone.repeat(2), unlabelled):
         sum(step(method, batch)[2].values()).backward()

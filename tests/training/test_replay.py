@@ -17,7 +17,7 @@ from explainkit.methods import METHODS, coco
 from explainkit.methods.base import REPLAYABLE
 from explainkit.nn import inputs, messages
 from explainkit.runtime import seeded
-from explainkit.training.loop import train_epoch
+from explainkit.training.loop import initialise, train_epoch
 from explainkit.training.replay import ReplayedSteps, fastest_steps
 from explainkit.training.run import preset_values
 from explainkit.training.steps import Steps, batch_losses
@@ -55,7 +55,7 @@ def method_and_graphs(name, style, **settings):
     config = kind.Config(**{k: v for k, v in values.items() if k in kind.Config.summaries()})
     method = disturbed(kind(config, data.features, data.task))
     graphs = method.prepare(data.graphs.take(range(70)))
-    method.start_training(graphs)
+    initialise(method, graphs)
     return method, graphs
 
 

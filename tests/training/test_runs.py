@@ -234,3 +234,14 @@ def test_a_checkpoint_from_before_a_setting_resumes_only_with_its_default(tmp_pa
 def test_a_virtual_node_that_gets_round_the_mask_is_warned_of(name, settings, warned, caplog):
     explainkit.train(name, "spmotif", settings=settings | {"virtual_node": True}, **TINY)
     assert ("may mislead" in caplog.text) == warned
+
+
+def test_overriding_the_first_hook_loses_no_input_statistics():
+    @explainkit.register_method("forgetful")
+    class Forgetful(Plain):
+        def start_training(self, graphs):
+            pass
+
+    assert same_weights(
+        *(explainkit.train(name, "spmotif", **TINY) for name in ("forgetful", "plain"))
+    )
