@@ -73,6 +73,13 @@ def test_molecules_are_explained_offline_and_absent_data_is_named(cli):
     assert "Did you mean 'c2r-molbbbp'" in cli("report", "zoo:c2r-bbbp").err
 
 
+@pytest.mark.parametrize("command", ["predict", "explain"])
+def test_predictions_come_with_the_threshold_and_the_models_limits(cli, command):
+    result = cli(command, "zoo:c2r-molhiv", "--smiles", "CCO")
+    assert "Positive above probability" in result.err and "Not for medical" in result.err
+    assert "Positive above" not in result.out
+
+
 def test_a_changed_file_is_refused(monkeypatch):
     monkeypatch.setitem(zoo.manifest()["c2r-nci"], "sha256", "0")
     with pytest.raises(explainkit.ExplainkitError, match="has been changed"):

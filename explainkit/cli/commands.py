@@ -151,10 +151,12 @@ def predict(
     out = arguments.output_path(out, [model], source, own)
     if out and out.suffix.lower() in (".xlsx", ".xls"):
         raise ExplainkitError("Predictions are written as CSV. Give an --out that ends in .csv.")
+    from explainkit.cli.display import log_caveats
     from explainkit.inference import streaming, writing
 
     selection = _selection(source, machine, flags)
     opened = arguments.open_model(model, machine, own, flags, out)
+    log_caveats(opened)
     writing.write_csv(*streaming.prediction_rows(opened, selection), out)
 
 
@@ -174,11 +176,13 @@ def explain(
     arguments.load_plugins(machine.plugin)
     out = arguments.output_path(out, [model], source, own)
     options = arguments.explaining_arguments(explaining)
+    from explainkit.cli.display import log_caveats
     from explainkit.explainers.runner import Runner
     from explainkit.inference import streaming, writing
 
     selection = _selection(source, machine, flags)
     opened = arguments.open_model(model, machine, own, flags, out)
+    log_caveats(opened)
     names, limit = options.pop("explainers"), options.pop("limit")
     results = streaming.explanations(Runner(opened, **options), selection, names, limit)
     writing.write_json_lines((result.to_json() for result in results), out)

@@ -7,9 +7,13 @@ from rich.console import Console
 from rich.table import Table
 
 from explainkit.cli import printable
+from explainkit.data.task import Task
+from explainkit.errors import log
 from explainkit.metrics.glossary import METRICS, PREDICTION_METRICS, number
 from explainkit.metrics.prediction import prediction_metrics
+from explainkit.models.base import Model
 from explainkit.models.trained import TrainedModel
+from explainkit.models.zoo_model import ZooModel
 
 if TYPE_CHECKING:
     from explainkit.benchmarking.tables import Summary
@@ -23,8 +27,16 @@ def print_training(model: TrainedModel) -> None:
             graphs = dataset.split(split).graphs
             figures = prediction_metrics(model.task, model.outputs(graphs), graphs.y)
             print(f"{title + ':':12}{_prediction_line(figures)}")
-    if len(thresholds := model.task.thresholds) == 1 and thresholds[0] != 0.5:
-        print(f"Positive above probability {thresholds[0]:.3g}, as chosen on the validation split.")
+    if note := _threshold_note(model.task):
+        print(note)
+
+
+def log_caveats(model: Model) -> None:
+    """What a reader of bare predictions must know."""
+    if note := _threshold_note(model.task):
+        log.info("%s", note)
+    if isinstance(model, ZooModel):
+        log.info("%s: %s", model.name, model.entry["limits"])
 
 
 def print_evaluation(figures: dict[str, Any]) -> None:
@@ -78,6 +90,15 @@ def print_benchmark(summary: "Summary") -> None:
         for row in rows:
             print("  " + "  ".join(map(str.ljust, row, widths)).rstrip())
         print()
+
+
+def _threshold_note(task: Task) -> str:
+    moved = [threshold for threshold in task.thresholds if threshold != 0.5]
+    if not moved:
+        return ""
+    if len(task.thresholds) > 1:
+        return f"{len(moved)} task(s) have a threshold other than 0.5, from the validation split."
+    return f"Positive above probability {moved[0]:.3g}, as chosen on the validation split."
 
 
 def _table(*titles: str) -> Table:
