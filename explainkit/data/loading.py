@@ -7,6 +7,7 @@ import re
 from contextlib import suppress
 from dataclasses import fields, replace
 from itertools import islice
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -73,6 +74,9 @@ def load_named(name: str, data_dir: files.PathLike | None, options: dict[str, An
     supplied = {"name": name, "data_dir": files.data_dir(data_dir)}
     own = {key: parameters[key].default for key in option_names(name)}
     _refuse_options(name, options, tuple(own))
+    for key, value in options.items():
+        if isinstance(own[key], Real) and not isinstance(value, Real):
+            raise ExplainkitError(f"The {key} of {name} cannot be {value!r}. Give a number.")
     values = own | options
     if "truth_smarts" in values:
         patterns = values["truth_smarts"]

@@ -1,12 +1,14 @@
 """The user's choices about how a file is read, and the limits on what is read."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
 from typing import Any
 
 from explainkit.errors import ExplainkitError, unknown_name
 
 CENSORED_POLICIES = ("error", "drop", "bound")
+LIST_OPTIONS = ("label_column", "truth_smarts")
 _TASKS = ("binary", "multiclass", "multilabel", "regression")
 _LIMITS = {
     "nodes": 2_000_000,
@@ -42,8 +44,9 @@ class DataOptions:
         for name, value in values.items():
             if name not in names:
                 raise unknown_name("data option", name, names)
-            if name in ("label_column", "truth_smarts"):
-                cleaned[name] = [value] if isinstance(value, str) else [str(v) for v in value]
+            if name in LIST_OPTIONS:
+                single = isinstance(value, str) or not isinstance(value, Iterable)
+                cleaned[name] = [str(each) for each in ([value] if single else value)]
             else:
                 cleaned[name] = str(value)
         choices = {"task": _TASKS, "censored": CENSORED_POLICIES, "decimal": ("point", "comma")}

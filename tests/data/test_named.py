@@ -20,6 +20,7 @@ from pytest import approx
 from explainkit import ExplainkitError, load_dataset
 from explainkit.data import molecules
 from explainkit.data.features import OGB_FEATURES, PYG_FEATURES
+from explainkit.data.named import DATASETS, benchmark_name
 from explainkit.metrics.ranking import roc_auc
 from tests.helpers import assay_rows
 
@@ -218,3 +219,13 @@ def test_mnist_superpixels_follow_the_recipe_and_survive_a_damaged_cache(server,
     cached.write_bytes(cached.read_bytes()[:-99])
     assert load_dataset("mnist75sp", graphs=10).content_hash() == data.content_hash()
     assert zipfile.is_zipfile(io.BytesIO(cached.read_bytes()))
+
+
+def test_a_registered_name_may_hold_capitals_and_underscores(monkeypatch):
+    monkeypatch.setitem(DATASETS._entries, "My_set", DATASETS._entries["spmotif"])
+    assert benchmark_name("My_set") == benchmark_name("my-set") == "My_set"
+
+
+def test_an_option_of_the_wrong_kind_is_named():
+    with pytest.raises(ExplainkitError, match="draw of spmotif cannot be 'a'"):
+        load_dataset("spmotif", draw="a")

@@ -38,5 +38,8 @@ DATASETS: "Registry[Callable[..., Dataset]]" = Registry(
 
 def benchmark_name(text: str) -> str | None:
     """The registered name for a spelling such as ogbg-molhiv or MNIST-75sp."""
-    name = text.lower().replace("-", "").replace("_", "").removeprefix("ogbg")
-    return name if name in DATASETS else None
+    return {_bare(name): name for name in DATASETS.names()}.get(_bare(text))
+
+
+def _bare(spelling: str) -> str:
+    return spelling.lower().replace("-", "").replace("_", "").removeprefix("ogbg")
