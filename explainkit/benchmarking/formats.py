@@ -9,7 +9,17 @@ from explainkit.benchmarking.tables import Summary, Table
 from explainkit.files import resource_dir
 from explainkit.reporting.page import templates
 
+# In Unicode's order. pdfLaTeX rejects these as text.
+_GREEK = (
+    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi omicron pi rho "
+    "varsigma sigma tau upsilon phi chi psi omega"
+)
 _LATEX = {
+    **{chr(0x3B1 + i): f"$\\{name}$" for i, name in enumerate(_GREEK.split())},
+    "\u03bf": "$o$",
+    "\u0394": r"$\Delta$",
+    "\u2264": r"$\leq$",
+    "\u2265": r"$\geq$",
     **{character: f"\\{character}" for character in "&%$#_{}"},
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",

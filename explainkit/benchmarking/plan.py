@@ -9,7 +9,8 @@ from typing import Any
 from explainkit.benchmarking.keys import digest
 from explainkit.data.loading import option_names
 from explainkit.data.named import DATASETS, benchmark_name
-from explainkit.errors import ExplainkitError, unknown_name
+from explainkit.data.options import LIST_OPTIONS
+from explainkit.errors import ExplainkitError, log, unknown_name
 from explainkit.explainers import explainer_names
 from explainkit.files import read_toml
 from explainkit.methods import METHODS
@@ -153,6 +154,15 @@ def _check(grid: dict[str, Any]) -> None:
     for key, table in (("backbone", "set"), ("bias", "data")):
         if key in grid.get(table, {}):
             raise ExplainkitError(f"`{key}` is a key of the grid. Move it out of `{table}`.")
+    if "epochs" in grid and "epochs" in grid.get("set", {}):
+        raise ExplainkitError("`epochs` is given twice. Take it out of `set`.")
+    for key, value in grid.get("data", {}).items():
+        if isinstance(value, list) and key not in LIST_OPTIONS:
+            raise ExplainkitError(f"`data` is not swept. Give each `{key}` a grid of its own.")
+    if "bias" in grid and "spmotif" not in map(benchmark_name, _many(grid["datasets"])):
+        raise ExplainkitError("Only spmotif has a bias. Leave out `bias`.")
+    if isinstance(seed := grid.get("seeds"), int) and seed > 1:
+        log.warning("seeds = %d is one run, with that seed. For several, give a list.", seed)
     if not all(0 <= bias <= 1 for bias in _many(grid.get("bias", []))):
         raise ExplainkitError("`bias` is a probability. Give numbers from 0 to 1.")
     if grid.get("limit", 1) < 1:

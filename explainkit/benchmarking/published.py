@@ -9,6 +9,8 @@ from typing import NamedTuple
 from explainkit.benchmarking.plan import Cell
 
 _BUDGET = ("epochs", "patience")
+# Its settings differ from one data set to the next, so only its label identifies it.
+_PROTOCOL = "CoCo's protocol"
 
 
 class Published(NamedTuple):
@@ -22,12 +24,12 @@ class Published(NamedTuple):
 
 
 def published_figures(cell: Cell) -> list[Published]:
-    """None for other data, nor for other settings unless their label names a paper's variant."""
+    """None for other data, nor for settings that are not one of a paper's variants."""
     if set(cell.data) - {"bias"}:
         return []
     column = f"{cell.dataset} {cell.data['bias']}" if cell.data else cell.dataset
     changed = [f"{key}={value}" for key, value in cell.settings.items() if key not in _BUDGET]
-    variant = (cell.label or " ".join(changed)) if changed else ""
+    variant = _PROTOCOL if changed and cell.label == _PROTOCOL else " ".join(sorted(changed))
     row = f"{cell.method}: {variant}" if variant else cell.method
     return _all_figures().get((cell.backbone, row, column), [])
 

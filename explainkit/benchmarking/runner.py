@@ -90,6 +90,9 @@ def run_plan(
         plugin_code = _contents(plugins)
         code = code_key(plugin_code)
         done, missing = _take_stock(plan, store, sources, data_dir, code, any_version)
+        # After data or code is changed back, --tables-only must follow.
+        latest = {line["key"] for line in newest(store.lines.values()).values()}
+        store.move_to_end([line["key"] for line in done.values() if line["key"] not in latest])
         if cluster is None:
             results = _run_here(missing, resources, plugins, keep_checkpoints)
         else:
@@ -153,7 +156,7 @@ def _take_stock(
             missing[key] = _Missing(cell, line, data.pickled)
     log.info("%d of %d runs are done; %d to go.", len(done), len(cells), len(missing))
     if failed := len(cells) - len(done) - len(missing):
-        log.info("%d cannot start, for lack of their data.", failed)
+        log.info("%d cannot start, as their data did not load.", failed)
     if outdated:
         log.info("%d of those were run by other code; --any-version would keep them.", outdated)
     return done, missing

@@ -1,7 +1,7 @@
 """A results folder: each finished run once in results.jsonl, and the latest failures beside it."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -29,7 +29,7 @@ _REQUIRED = (
 
 
 class Store:
-    """Lines are only ever added. Every write is atomic, so a kill leaves no half of one."""
+    """No line is ever removed. Every write is atomic, so a kill leaves no half of one."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -43,6 +43,13 @@ class Store:
                 file.write(checkpoint)
         self.lines[line["key"]] = _rounded(line)
         self.write("results.jsonl", _json_lines(self.lines.values()))
+
+    def move_to_end(self, keys: Collection[str]) -> None:
+        """Make these lines the newest."""
+        if keys:
+            for key in keys:
+                self.lines[key] = self.lines.pop(key)
+            self.write("results.jsonl", _json_lines(self.lines.values()))
 
     def add_failure(self, line: Line) -> None:
         self.failures.append(line)

@@ -75,6 +75,10 @@ class Row:
         )
 
     @property
+    def mixes_code(self) -> bool:
+        return len({run.get("code") for run in self.runs}) > 1
+
+    @property
     def seeds(self) -> str:
         count = len(self.runs)
         text = str(count) if count == self.planned else f"{count} of {self.planned}"
@@ -134,6 +138,8 @@ def _note(rows: Sequence[Row]) -> str:
         note += f" Hardware: {'; '.join(hardware)}."
     if any(row.shortened for row in rows):
         note += " A shortened run had fewer epochs than its preset allows."
+    if any(row.mixes_code for row in rows):
+        note += " In a row with mixed code, the seeds were run by different revisions."
     if any(row.published for row in rows):
         note += " Published figures are for the test split, and name their paper and table."
     return note
@@ -147,11 +153,15 @@ def _table(title: str, rows: list[Row]) -> Table:
         "Variant": lambda row: _variant(row, rows),
     }
     names = {heading: read for heading, read in names.items() if any(map(read, rows))}
-    columns = names | {"Seeds": lambda row: row.seeds} | _figure_columns(rows)
+    columns = names | {"Seeds": _seeds} | _figure_columns(rows)
     if any(row.published for row in rows):
         columns["Published"] = lambda row: "; ".join(map(str, row.published))
     cells = [[read(row) for read in columns.values()] for row in rows]
     return Table(title, rows, list(columns), cells, len(names))
+
+
+def _seeds(row: Row) -> str:
+    return f"{row.seeds}, mixed code" if row.mixes_code else row.seeds
 
 
 def _figure_columns(rows: list[Row]) -> dict[str, Callable[[Row], str]]:
@@ -193,6 +203,9 @@ def _variant(row: Row, rows: list[Row]) -> str:
         shown["epochs"] = f"{shown['epochs']} (shortened)"
     if cell.limit:
         shown["limit"] = cell.limit
+    kin = (other.cell for other in rows if other.cell.method == cell.method)
+    if cell.explainers and any(other.explainers != cell.explainers for other in kin):
+        shown["explainers"] = " + ".join(cell.explainers)
     return ", ".join(filter(None, [cell.label, _words(shown)]))
 
 

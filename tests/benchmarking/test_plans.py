@@ -102,6 +102,46 @@ def test_tables_alone_never_average_over_different_data(run_plan, tmp_path):
     assert ("1 of 2" in result.out, "1 run(s) are left out" in result.err) == (True, True)
 
 
+def test_tables_alone_follow_data_that_was_changed_back(run_plan, tmp_path):
+    plan = '[[grid]]\nmethods = ["random_forest"]\ndatasets = ["a.csv"]'
+    results = []
+    for scale in (1, 2, 1):
+        rows = [["C" * size + "O", scale * size / 7] for size in range(1, 41)]
+        write_csv(tmp_path / "a.csv", [["smiles", "label"], *rows])
+        results.append(run_plan(plan))
+    first, second, restored = results
+    assert restored.lines == second.lines[::-1]
+    assert run_plan(plan, "--tables-only").out == first.out != second.out
+
+
+def test_a_row_whose_seeds_had_different_code_says_so(run_plan, tmp_path, monkeypatch):
+    plan = '[[grid]]\nmethods = ["random_forest"]\ndatasets = ["a.csv"]\nseeds = {}'
+    write_csv(tmp_path / "a.csv", assay_rows(60))
+    assert "mixed code" not in run_plan(plan.format([0, 1])).out
+    monkeypatch.setattr(keys, "source_hash", lambda: "edited")
+    assert "3, mixed code" in run_plan(plan.format([0, 1, 2]), "--any-version").out
+
+
+def test_rows_that_differ_only_in_their_explainers_name_them():
+    cell = Cell("c2r", "nci", 0, "tuned", "gin")
+    cells = [cell, replace(cell, explainers=["rationale", "saliency"])]
+    (table,) = summarise(Plan("", cells), {}).tables
+    assert [row[3] for row in table.cells] == ["", "explainers = rationale + saliency"]
+
+
+def test_latex_spells_out_greek():
+    cell = Cell("c2r", "nci", 0, "tuned", "gin", label="\u03b1 \u2264 \u03c9")
+    assert r"$\alpha$ $\leq$ $\omega$" in latex(summarise(Plan("", [cell]), {}))
+
+
+def test_one_number_for_seeds_is_not_silently_taken_for_a_count(run_plan):
+    assert "is one run" in run_plan(GRID + "seeds = 5", "--tables-only").err
+
+
+def test_a_bias_that_no_data_set_takes_is_refused(run_plan):
+    assert "Only spmotif" in run_plan(GRID.replace("spmotif", "nci") + "bias = 0.5").err
+
+
 def test_a_plugin_that_exits_fails_its_own_run_with_a_traceback(run_plan, tmp_path):
     @explainkit.register_method("quitter")
     class Quitter(METHODS.get("plain")):
@@ -170,6 +210,9 @@ def test_a_published_figure_stands_only_beside_its_own_experiment():
     assert found(method="dir") == [(0.4444, "C2R Table 2"), (0.395, "CoCo Table 1")]
     assert found(method="gsat") == [(0.4517, "C2R Table 2")]
     assert found(settings={"width": 8}) == found(data={"bias": 0.5, "graphs": 9}) == []
+    molecules = {"dataset": "molbbbp", "data": {}}
+    assert found(**molecules, settings={"order_weight": 0.0}) == [(0.6792, "CoCo Table 3")]
+    assert found(**molecules, settings={"width": 8}, label="CoCo-P") == []
 
 
 @pytest.mark.parametrize("task", ["binary", "multiclass", "regression"])
@@ -195,6 +238,8 @@ def test_the_forest_learns_each_kind_of_label(task):
         ("set = { backbone = 'gcn' }", "out of `set`"),
         ("data = { bias = 0.5 }", "out of `data`"),
         ("data = { grahps = 5 }", "Did you mean 'graphs'"),
+        ("data = { draw = [0, 1] }", "not swept"),
+        ("epochs = 3\nset = { epochs = 50 }", "given twice"),
         ("[other]", "at most a title"),
     ],
 )
