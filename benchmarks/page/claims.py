@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from runs import BASELINES, BIASES, COCO_PLAIN, SMALL_MOLECULE_SETS, find, rows
+from runs import BASELINES, BIASES, COCO_PLAIN, LARGE_SETS, SMALL_MOLECULE_SETS, find, rows
 from scipy.stats import ttest_ind_from_stats
 
 from explainkit.benchmarking.tables import Row, Spread
@@ -85,6 +85,12 @@ def _on_molecules(method: str, preset: str, other: str = "plain") -> Iterator[Co
         yield dataset, row(method).test, row(other, label=label).test
 
 
+def _over_plain_on_large_sets(method: str) -> Iterator[Comparison]:
+    for dataset in LARGE_SETS:
+        row = partial(find, "large", dataset=dataset, preset="tuned")
+        yield dataset, row(method).test, row("plain").test
+
+
 def _over_variants(method: str, *labels: str) -> Iterator[Comparison]:
     row = partial(find, "ablations", method, "molbbbp")
     return ((label, row().test, row(label=label).test) for label in labels)
@@ -141,6 +147,7 @@ def tuned_claims() -> list[tuple[str, str, str]]:
         questions |= {
             f"{name} beats `plain` on Spurious-Motif": _over_plain_on_motifs(method, "tuned"),
             f"{name} beats `plain` on molecules": _on_molecules(method, "tuned"),
+            f"{name} beats `plain` on the larger sets": _over_plain_on_large_sets(method),
             f"{name} beats a random forest": _on_molecules(method, "tuned", "random_forest"),
         }
     return _all_judged(questions)

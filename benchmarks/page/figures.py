@@ -7,7 +7,17 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from runs import BASELINES, BIASES, COCO_PLAIN, RESULTS, SMALL_MOLECULE_SETS, find, lines, rows
+from runs import (
+    BASELINES,
+    BIASES,
+    COCO_PLAIN,
+    LARGE_SETS,
+    RESULTS,
+    SMALL_MOLECULE_SETS,
+    find,
+    lines,
+    rows,
+)
 
 from explainkit.benchmarking.published import published_figures
 from explainkit.benchmarking.tables import Row, Spread
@@ -61,7 +71,7 @@ def targets() -> Table:
     """`tuned` against the papers. The method is chosen by its mean on the validation split."""
     cases = [("spmotif_tuned", "spmotif", bias) for bias in BIASES]
     cases += [("molecules", name, None) for name in SMALL_MOLECULE_SETS]
-    cases += [("large", name, None) for name in ("moltoxcast", "molhiv", "mnist75sp")]
+    cases += [("large", name, None) for name in LARGE_SETS]
     table = [["Data", "Method", "Seeds", "Test", "The better paper", "Gap"]]
     for plan, dataset, bias in cases:
         pair = [

@@ -12,6 +12,7 @@ PLANS, RESULTS = BENCHMARKS / "plans", BENCHMARKS / "results"
 BIASES = (0.5, 0.7, 0.9)
 BASELINES = ("dir", "disc", "grea", "cal", "gsat", "dare", "gil")
 SMALL_MOLECULE_SETS = ("molbbbp", "molbace", "molsider")
+LARGE_SETS = ("moltoxcast", "molhiv", "mnist75sp")
 COCO_PLAIN = "CoCo's protocol"
 
 
