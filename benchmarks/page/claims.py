@@ -104,7 +104,7 @@ def _hybrids() -> Iterator[Comparison]:
 def _best_in_sweep(plan: str, setting: str, value: int) -> Iterator[Comparison]:
     sweep = [row for row in rows(plan) if row.cell.data.get("bias") == 0.9]
     values = {row.cell.settings.get(setting, value): row.test for row in sweep}
-    return ((f"against {each}", values[value], values[each]) for each in values if each != value)
+    return ((f"against {each:g}", values[value], values[each]) for each in values if each != value)
 
 
 def claims() -> list[tuple[str, str, str]]:
