@@ -1,5 +1,6 @@
 import copy
 import csv
+import signal
 import time
 from functools import cache
 from itertools import islice
@@ -51,6 +52,11 @@ def wait_for(condition, seconds=180):
     while not condition():
         assert time.monotonic() < deadline, "waited in vain"
         time.sleep(0.05)
+
+
+def heed_ctrl_c():
+    """A test run in the background inherits an ignored SIGINT."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 def undirected(x, edges, edge_attr=None):

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.helpers import ROOT, assay_rows, wait_for, write_csv
+from tests.helpers import ROOT, assay_rows, heed_ctrl_c, wait_for, write_csv
 
 PLAN = """
 [[grid]]
@@ -44,6 +44,7 @@ class Driver:
             stdout=subprocess.DEVNULL,
             stderr=subprocess.PIPE,
             text=True,
+            preexec_fn=heed_ctrl_c,
         )
         self.started.append(process)
         return process

@@ -14,7 +14,7 @@ import explainkit
 from explainkit import ExplainkitError
 from explainkit.methods.plain import Plain
 from explainkit.training.loop import _judge
-from tests.helpers import ROOT, assay_rows, make_method, write_csv
+from tests.helpers import ROOT, assay_rows, heed_ctrl_c, make_method, write_csv
 
 TINY = {"graphs": 30, "epochs": 2, "device": "cpu"}
 
@@ -78,11 +78,6 @@ def test_the_epoch_is_chosen_on_validation(kind, values, settings, expected):
     assert (
         _judge(make_method("plain", kind, **settings), [{"valid": v} for v in values]) == expected
     )
-
-
-def heed_ctrl_c():
-    """A test run in the background inherits an ignored SIGINT."""
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 def test_a_killed_run_resumes_to_the_same_weights(tmp_path):
